@@ -1,0 +1,34 @@
+"""The API for role authors. See docs/writing-a-role.md."""
+
+import os as _os
+
+from .agent.commands import CommandFailed, Completed
+from .agent.errors import Failure, Missing
+from .agent.host import Host
+from .agent.retry import Transient
+from .agent.role import Change, Require, Role, Watched
+from .agent.values import AbsolutePath, Bundled, ByteCount, Mode, Size, SourceFile, TemplateFile
+
+__all__ = [
+    "AbsolutePath",
+    "Bundled",
+    "ByteCount",
+    "Change",
+    "CommandFailed",
+    "Completed",
+    "Failure",
+    "Host",
+    "Missing",
+    "Mode",
+    "Require",
+    "Role",
+    "Size",
+    "SourceFile",
+    "TemplateFile",
+    "Transient",
+    "Watched",
+]
+
+# A checkout keeps roles/ and systemd/ beside this package; the wheel and the bundle keep them inside it.
+if not _os.path.isdir(_os.path.join(__path__[0], "roles")):
+    __path__.append(_os.path.dirname(__path__[0]))

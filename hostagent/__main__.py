@@ -1,0 +1,3 @@
+from .tasks._program import main
+
+main()

@@ -1,0 +1,100 @@
+"""The machine, as a role sees it."""
+
+import grp
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from . import commands
+from .errors import Missing
+from .events import Events
+from .facts import Facts
+from .files import Files
+from .mounts import Mount, read_mounts
+from .retry import retry
+from .state import State
+
+T = TypeVar("T")
+
+
+class Host:
+    """The engine makes this and hands it to `Role.changes`."""
+
+    def __init__(self, events: Events, state: State, folder: Path) -> None:
+        self.facts = Facts()
+        self.files = Files(folder / "backups")
+        self._events = events
+        self._state = state
+        self._noted: set[tuple[str | None, str]] = set()
+        # The engine sets these for each step.
+        self._is_triggered: Callable[[], bool] = lambda: False
+        self._render: Callable[[str], str] = str
+
+    @property
+    def triggered(self) -> bool:
+        """Whether a step that this one watches has changed since this one last succeeded."""
+        return self._is_triggered()
+
+    @property
+    def systemd_running(self) -> bool:
+        return os.path.isdir("/run/systemd/system")
+
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        check: bool = True,
+        user: str | None = None,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float = 300,
+        stream: bool = False,
+    ) -> commands.Completed:
+        """Run a list directly, or a string in `bash -eo pipefail`. `stream` shows and journals its output."""
+        on_line = (lambda line: self._events.emit("output", line=line)) if stream else None
+        return commands.run(command, check=check, user=user, cwd=cwd, env=env, timeout=timeout, on_line=on_line)
+
+    def which(self, program: str) -> str | None:
+        return commands.which(program)
+
+    def retry(self, action: Callable[[], T], tries: int = 5) -> T:
+        """Call `action` until it stops raising `Transient`, pausing about 1, 2, 4 and 8 s."""
+        return retry(action, tries, self.note)
+
+    def uid(self, user: str | None) -> int | None:
+        if user is None:
+            return None
+        return int(user) if user.isdecimal() else commands.account(user).pw_uid
+
+    def gid(self, group: str | None) -> int | None:
+        if group is None:
+            return None
+        try:
+            return int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
+        except KeyError:
+            raise Missing(f"there is no group `{group}`.", "Make it in a `user` step before this one.") from None
+
+    def mounts(self) -> list[Mount]:
+        """The mounts that can be reached now: at most one for each path."""
+        return read_mounts()
+
+    def render(self, template: str) -> str:
+        """Render text with the step's `vars`, `facts` and `item`."""
+        return self._render(template)
+
+    def note(self, text: str) -> None:
+        """Tell the user something that is neither a change nor a failure. A step says each thing once."""
+        if (self._events.step, text) not in self._noted:
+            self._noted.add((self._events.step, text))
+            self._events.emit("note", text=text)
+
+    def recall(self, key: str) -> Any:
+        return self._state.recall(key)
+
+    def remember(self, key: str, value: Any) -> None:
+        """Keep a small JSON value on the host, for what the live state cannot show. Call it from an action."""
+        self._state.remember(key, value)
+
+    def _attach(self, name: str, data: Any) -> None:
+        self._events.emit("attachment", name=name, data=data)

@@ -1,0 +1,82 @@
+"""The host's record of its runs: every event for root, and a summary of the last run for everyone."""
+
+import json
+import os
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from . import stored
+from .errors import explain
+from .events import Event, RunRecord
+from .sysfs import boot_id, read_line
+from .version import __version__
+
+SCHEMA = 1
+_KEPT_RUNS = 50
+_OUTPUT_BYTES_PER_RUN = 2 << 20
+
+
+class Journal:
+    """An event listener that writes journal/N.jsonl and last-run.json."""
+
+    def __init__(self, folder: Path, config: str, who: str) -> None:
+        self._summary_path = folder / "last-run.json"
+        self._record = RunRecord()
+        self._began = time.monotonic()
+        self._output_left = _OUTPUT_BYTES_PER_RUN
+        self.trouble: str | None = None
+        runs = folder / "journal"
+        runs.mkdir(mode=0o700, exist_ok=True)
+        earlier = sorted(path for path in runs.glob("*.jsonl") if path.stem.isdecimal())
+        for path in earlier[: 1 - _KEPT_RUNS]:
+            path.unlink()
+        path = runs / f"{int(earlier[-1].stem) + 1 if earlier else 1:08}.jsonl"
+        self._file = path.open("xb", buffering=0)
+        self._header = {"schema": SCHEMA, "version": __version__, "started": stored.now(), "config": config, "by": who}
+        self._write(self._header)
+        self._header["journal"] = str(path)
+        self._summarise("running", None, process=_process_identity(os.getpid()))
+
+    def __call__(self, event: Event) -> None:
+        self._record(event)
+        if event["event"] == "output":
+            self._output_left -= len(event["line"]) + 100
+            if self._output_left < 0:
+                return
+        # A diff may show a private file, and results have files of their own.
+        self._write({key: value for key, value in event.items() if key not in ("diff", "data")})
+
+    def close(self, status: str, error: str | None) -> None:
+        self._write({"event": "run-ended", "status": status, "error": error})
+        self._file.close()
+        # The lines after the first are a command's output, which only root may read.
+        self._summarise(status, error and error.partition("\n")[0])
+
+    def _write(self, entry: dict[str, Any]) -> None:
+        try:
+            self._file.write(json.dumps({**entry, "at": round(time.monotonic() - self._began, 3)}).encode() + b"\n")
+        except OSError as error:  # raising here would stop a command half-way
+            error.filename = self._file.name
+            self.trouble = explain(error)
+
+    def _summarise(self, status: str, error: str | None, **more: Any) -> None:
+        counts = Counter(step["status"] for step in self._record.steps.values())
+        seconds = round(time.monotonic() - self._began, 3)
+        summary = {**self._header, "status": status, "seconds": seconds, "error": error, "counts": counts, **more}
+        stored.save(self._summary_path, summary, 0o644)
+
+
+def _process_identity(pid: int) -> list[Any]:
+    """Tells a process from a later one with the same number."""
+    start_time = read_line(f"/proc/{pid}/stat").rpartition(")")[2].split()[19:20]
+    return [pid, boot_id(), *start_time]
+
+
+def last_run(folder: Path) -> dict[str, Any] | None:
+    summary = stored.load(folder / "last-run.json", SCHEMA)
+    process = summary and summary.pop("process", None)
+    if summary and process and _process_identity(process[0]) != process:
+        summary.update(status="failed", error="the run was killed, or the host went down. Run `provision` again.")
+    return summary

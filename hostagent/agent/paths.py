@@ -1,0 +1,30 @@
+"""Where hostagent keeps things, on a host and inside its own package."""
+
+import posixpath
+from pathlib import Path
+
+STATE = Path("/var/lib/hostagent")
+RESULTS = STATE / "results"
+FULL_TIER = Path("/opt/hostagent")
+FULL_TIER_PYTHON = FULL_TIER / "venv/bin/python"
+
+PACKAGE = Path(__file__).parent.parent
+_DATA = PACKAGE if (PACKAGE / "roles").is_dir() else PACKAGE.parent
+BUILT_IN_ROLES = _DATA / "roles"
+UNIT_TEMPLATES = _DATA / "systemd"
+
+
+def bundled_name(folder: str, path: str) -> str:
+    """The name in a bundle of the file that a configuration file in `folder` calls `path`."""
+    parts = posixpath.normpath(posixpath.join(folder, path)).split("/")
+    return "/".join(["files", *({"": "__root__", "..": "__up__"}.get(part, part) for part in parts)])
+
+
+def package_files() -> dict[str, Path]:
+    """hostagent's own source files, by the names that they have in the wheel."""
+    files = {}
+    for prefix, folder in ("", PACKAGE), ("roles/", BUILT_IN_ROLES), ("systemd/", UNIT_TEMPLATES):
+        for path in folder.rglob("*"):
+            if path.suffix in (".py", ".c", ".h", ".toml", ".j2") and not path.name.startswith("."):
+                files[f"hostagent/{prefix}{path.relative_to(folder)}"] = path
+    return files

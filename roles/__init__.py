@@ -1,0 +1,1 @@
+"""The built-in roles, one a file. Files that start with an underscore are their helpers."""

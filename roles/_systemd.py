@@ -1,0 +1,67 @@
+"""Ask and steer systemd."""
+
+import time
+
+from hostagent import Failure, Host
+
+_PROPERTIES = "Id,LoadState,ActiveState,SubState,NeedDaemonReload,Job,Result,NRestarts,Type,InvocationID"
+# How long a started service must live before it is believed.
+_SETTLE_SECONDS = 0.3
+
+
+def show(host: Host, unit: str) -> dict[str, str]:
+    lines = host.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", unit]).stdout.splitlines()
+    return dict(line.split("=", 1) for line in lines if "=" in line)
+
+
+def file_state(host: Host, unit: str) -> str:
+    """What `is-enabled` says. It reads the disk, so it works with no systemd running."""
+    return host.run(["systemctl", "is-enabled", "--", unit], check=False).stdout.strip() or "not-found"
+
+
+def run_job(host: Host, verb: str, unit: str, timeout: float) -> dict[str, str]:
+    """Queue a job and wait for it. A blocking call would never return for a unit that waits for this very boot."""
+    host.run(["systemctl", verb, "--no-block", "--", unit])
+    deadline, pause = time.monotonic() + timeout, 0.01
+    while (state := show(host, unit)).get("Job"):
+        if time.monotonic() > deadline:
+            fix = "`systemctl list-jobs` shows what it waits for."
+            raise Failure(f"{unit} did not {verb} within {timeout:g} s.", fix)
+        time.sleep(pause)
+        pause = min(pause * 2, 0.5)
+    return state
+
+
+def start(host: Host, verb: str, unit: str, timeout: float) -> None:
+    """Start or restart, and see that the unit stays up: systemd reports success as soon as it has forked."""
+    started = run_job(host, verb, unit, timeout)
+    if started["Id"].endswith(".service") and started["SubState"] == "running":
+        time.sleep(_SETTLE_SECONDS)
+    state = show(host, unit)
+    if state["ActiveState"] in ("active", "reloading") and state["InvocationID"] == started["InvocationID"]:
+        return
+    fix = f"`journalctl -u {unit}` has the rest."
+    if state.get("Type") == "oneshot" and state["Result"] == "success":
+        fix = "A oneshot service counts as running only with RemainAfterExit=yes."
+    raise Failure(f"{unit} did not stay up ({state['ActiveState']}, {state['Result']}):\n{log_tail(host, unit)}", fix)
+
+
+def log_tail(host: Host, unit: str) -> str:
+    return host.run(["journalctl", "--quiet", "--output=cat", "--lines=10", f"--unit={unit}"], check=False).tail()
+
+
+def escape(text: str) -> str:
+    """A value for a unit file, in which `%` is otherwise a specifier."""
+    if not text.isprintable():
+        raise Failure(f"{text!r} holds a control character, which a unit file cannot.", "Remove it.")
+    return text.replace("%", "%%")
+
+
+def quote(word: str) -> str:
+    """One word of a setting that takes a list."""
+    return '"' + escape(word).replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def command_line(words: list[str]) -> str:
+    """An ExecStart= line, in which `$` is otherwise a variable."""
+    return " ".join(quote(word).replace("$", "$$") for word in words)

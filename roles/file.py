@@ -1,0 +1,91 @@
+import io
+import shlex
+import stat
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from hostagent import AbsolutePath, Change, Failure, Host, Mode, Role, SourceFile, TemplateFile
+
+from . import _diff
+from ._ownership import attributes, differences
+
+
+@dataclass(frozen=True, kw_only=True)
+class File(Role):
+    """Keep a file's content, owner and mode. Give one of `content`, `source` and `template`.
+
+    The file is replaced in one step, and the old one is copied under /var/lib/hostagent/backups.
+    A symbolic link at `path` is replaced, not followed. A new file with no `mode` gets 0644.
+    """
+
+    path: AbsolutePath
+    """The file."""
+    content: str | None = None
+    """The text itself."""
+    source: SourceFile | None = None
+    """A file of yours to copy verbatim."""
+    template: TemplateFile | None = None
+    """A Jinja template of yours to render."""
+    owner: str | None = None
+    """A user's name or number."""
+    group: str | None = None
+    """A group's name or number."""
+    mode: Mode | None = None
+    """Octal, in quotes: `"0644"`."""
+    validate: str | None = None
+    """A shell command that must accept the new file first. Its path replaces `%s`, or else is added at the end."""
+
+    @classmethod
+    def check_given(cls, given: Collection[str]) -> None:
+        if len({"content", "source", "template"} & set(given)) != 1:
+            raise Failure("a file needs exactly one of `content`, `source` and `template`.", "Give one.")
+
+    def changes(self, host: Host) -> Iterator[Change]:
+        found = host.files.stat(self.path)
+        if found is None or stat.S_ISLNK(found.st_mode):
+            host.uid(self.owner), host.gid(self.group)  # so that `plan` finds a misspelt name
+            verb = "write" if found is None else "replace the link with a file at"
+            yield Change(f"{verb} {self.path}", partial(self._write, host), self._diff(host, exists=False))
+        elif not self._has_content(host):
+            yield Change(f"update {self.path}", partial(self._write, host), self._diff(host, exists=True))
+        elif wrong := differences(host, found, self.owner, self.group, self.mode):
+            wanted = attributes(host, self.owner, self.group, self.mode)
+            yield Change(f"give {self.path} {wrong}", partial(host.files.set_attributes, self.path, **wanted))
+
+    def _wanted(self, host: Host) -> BinaryIO:
+        if self.source:
+            return open(self.source, "rb")
+        text = host.render(Path(self.template).read_text("utf-8-sig")) if self.template else self.content or ""
+        return io.BytesIO(text.encode())
+
+    def _has_content(self, host: Host) -> bool:
+        with self._wanted(host) as wanted, host.files.open(self.path) as live:
+            while (chunk := wanted.read(1 << 20)) == live.read(1 << 20):
+                if not chunk:
+                    return True
+        return False
+
+    def _diff(self, host: Host, *, exists: bool) -> str:
+        with self._wanted(host) as wanted, host.files.open(self.path) if exists else io.BytesIO() as live:
+            old, new = live.read(_diff.LARGEST_DIFFED + 1), wanted.read(_diff.LARGEST_DIFFED + 1)
+        return _diff.unified(self.path, old if exists else None, new)
+
+    def _write(self, host: Host) -> None:
+        with self._wanted(host) as wanted:
+            validate = partial(self._validate, host, self.validate) if self.validate else None
+            host.files.write(self.path, wanted, validate=validate, **attributes(host, self.owner, self.group, self.mode))
+
+    def _validate(self, host: Host, command: str, draft: str) -> None:
+        head, found, tail = command.rpartition("%s")
+        if head[-1:] in ("'", '"') and tail[:1] == head[-1]:  # quotes around %s would undo ours
+            head, tail = head[:-1], tail[1:]
+        quoted = shlex.quote(draft)
+        verdict = host.run(f"{head}{quoted}{tail}" if found else f"{command} {quoted}", check=False)
+        if not verdict.ok:
+            raise Failure(
+                f"`{command}` refused the new {self.path}:\n{verdict.tail() or f'exit code {verdict.code}'}",
+                "The file on the host is unchanged. Mend the content.",
+            )

@@ -1,0 +1,176 @@
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from hostagent import Change, Failure, Host, Missing, Role
+
+from ._apt import KEEP_EDITS, Apt, Offer
+from ._dpkg import Database, Name, parse_choices
+
+
+@dataclass(frozen=True, kw_only=True)
+class Packages(Role):
+    """Install, purge and hold apt packages.
+
+    It waits for apt's locks, repairs an interrupted dpkg, and tries a failing mirror five times. It keeps edited
+    configuration files, and never removes a package to make room for another unless `remove` names it.
+    """
+
+    install: tuple[str, ...] = ()
+    """`name`, `name=version` (`*` is a wildcard) or `name:i386`. `"a | b"` takes the first that is available."""
+    optional: tuple[str, ...] = ()
+    """Like `install`, but skipped with a note where this release does not have them."""
+    remove: tuple[str, ...] = ()
+    """Packages to purge, along with those that depend on them."""
+    hold: tuple[str, ...] = ()
+    """Installed packages that upgrades must leave alone."""
+    architectures: tuple[str, ...] = ()
+    """Foreign architectures to add, such as `i386`."""
+    recommends: bool = False
+    """Also install what the packages recommend."""
+    clean: bool = False
+    """Delete downloaded package files."""
+    lock_timeout: float = 600
+    """Seconds to wait while another process holds a lock."""
+    accept_release_change: bool = False
+    """Accept a repository whose Origin, Label or Codename changed. A new Suite is always accepted."""
+
+    def __post_init__(self) -> None:
+        wanted = {name.qualified for entry in (*self.install, *self.optional) for name in parse_choices(entry)}
+        wanted |= {Name.parse(entry).qualified for entry in self.hold}
+        if both := sorted(wanted & {Name.parse(entry).qualified for entry in self.remove}):
+            raise Failure(f"{both[0]} is both wanted and under `remove`.", "List it once.")
+        for architecture in self.architectures:
+            if not re.fullmatch(r"[a-z][a-z0-9-]*", architecture):
+                raise Failure(f"`{architecture}` is not an architecture.", "Write one such as `i386`.")
+
+    def changes(self, host: Host) -> Iterator[Change]:
+        database = Database.read(host)
+        apt = Apt(host, database.native, self.lock_timeout, self.accept_release_change)
+        if database.interrupted():
+            apt.wait_for_locks()  # an install that is still running looks the same as one that was killed
+            database = Database.read(host)
+        if database.interrupted():
+            yield Change("finish an interrupted dpkg run", partial(self._repair, apt))
+            database = Database.read(host)
+        for architecture in self._foreign_architectures_lacking(host, database):
+            yield Change(f"add the architecture {architecture}", partial(apt.must, "dpkg", "--add-architecture", architecture))
+
+        lacking = _lacking(apt, database, self.install)
+        optional = _lacking(apt, database, self.optional)
+        if lacking or (optional and not apt.lists_cover_sources()):
+            yield Change("refresh the package lists", partial(host.retry, apt.refresh))
+        # Before anything is purged, so that a misspelt name leaves the host as it was.
+        entries = _available(apt, lacking, optional) if apt.lists_cover_sources() else [*lacking, *optional]
+
+        if unwanted := self._unwanted(database):
+            yield Change(f"purge {', '.join(unwanted)}", partial(self._purge, apt, unwanted))
+        if entries:
+            yield Change(f"install {', '.join(entries)}", partial(host.retry, partial(self._install, apt, entries)))
+        if unheld := self._unheld(host):
+            yield Change(f"hold {', '.join(unheld)}", partial(apt.must, "apt-mark", "hold", *unheld))
+        if self.clean and any(Path("/var/cache/apt/archives").glob("*.deb")):
+            yield Change("delete downloaded package files", partial(apt.get, "clean"))
+
+    def _foreign_architectures_lacking(self, host: Host, database: Database) -> list[str]:
+        foreign = [architecture for architecture in self.architectures if architecture != database.native]
+        known = host.run(["dpkg", "--print-foreign-architectures"]).stdout.split() if foreign else []
+        return [architecture for architecture in foreign if architecture not in known]
+
+    def _unwanted(self, database: Database) -> list[str]:
+        names = map(Name.parse, self.remove)
+        return [name.qualified for name in names if (found := database.find(name)) and name.accepts(found.version)]
+
+    def _unheld(self, host: Host) -> list[str]:
+        if not self.hold:
+            return []
+        database, unheld = Database.read(host), []
+        for name in map(Name.parse, self.hold):
+            package = database.find(name) or database.provider(name)
+            if not package or not package.installed:
+                raise Missing(f"{name} cannot be held, because it is not installed.", "Add it to `install`.")
+            if package.status[0] != "h":
+                unheld.append(Name(package.name, name.architecture).qualified)
+        return unheld
+
+    def _purge(self, apt: Apt, names: Sequence[str]) -> None:
+        before = {package.name for package in Database.read(apt.host).packages if package.installed}
+        apt.get("purge", "--allow-change-held-packages", *names)
+        after = {package.name for package in Database.read(apt.host).packages if package.installed}
+        if dependents := sorted(before - after - {Name.parse(name).package for name in names}):
+            apt.host.note(f"these depended on what was purged, and went too: {', '.join(dependents)}")
+
+    def _install(self, apt: Apt, entries: Sequence[str]) -> None:
+        apt.refresh()
+        names = _resolve(apt, entries)
+        if None in names.values():
+            raise _no_candidate(apt, [entry for entry in entries if not names[entry]])
+        options = ["--no-remove", "--install-recommends" if self.recommends else "--no-install-recommends"]
+        options += ["--allow-downgrades"] if any("=" in entry for entry in entries) else []
+        chosen = [name for name in names.values() if name]
+        if {Name.parse(entry).qualified for entry in self.hold} & {name.qualified for name in chosen}:
+            options.append("--allow-change-held-packages")
+        apt.get("install", *options, *map(str, chosen))
+
+    def _repair(self, apt: Apt) -> None:
+        apt.run(["dpkg", *KEEP_EDITS, "--configure", "--pending"])  # fails on what is half unpacked; apt mends that
+        unfinished = [package for package in Database.read(apt.host).packages if package.unfinished]
+        for letter, verb in ("r", "--remove"), ("p", "--purge"):
+            if leaving := [package.qualified for package in unfinished if package.status[0] == letter]:
+                apt.must("dpkg", verb, "--force-remove-reinstreq", *leaving)
+        if staying := [package for package in unfinished if package.status[0] not in "rp"]:
+            options = ["--fix-broken", "--no-remove", "--no-install-recommends", "--reinstall"]
+
+            def reinstall() -> None:
+                apt.refresh()
+                apt.get("install", *options, *(package.qualified for package in staying if package.damaged))
+
+            apt.host.retry(reinstall)
+
+
+def _lacking(apt: Apt, database: Database, entries: Sequence[str]) -> list[str]:
+    absent = [entry for entry in dict.fromkeys(entries) if not any(map(database.has, parse_choices(entry)))]
+    provided = [name for entry in absent for name in parse_choices(entry) if database.provider(name)]
+    # A provider stands in only for a virtual name, not for a real package of that name.
+    virtual = set(provided) - {name for name, offer in apt.offers(provided).items() if offer.candidate}
+    return [entry for entry in absent if virtual.isdisjoint(parse_choices(entry))]
+
+
+def _available(apt: Apt, required: list[str], optional: list[str]) -> list[str]:
+    names = _resolve(apt, [*required, *optional])
+    if unknown := [entry for entry in required if not names[entry]]:
+        raise _no_candidate(apt, unknown)
+    if skipped := [entry for entry in optional if not names[entry]]:
+        apt.host.note(f"optional, and not available on {apt.host.facts.os.name}: {', '.join(skipped)}")
+    return [entry for entry, name in names.items() if name]
+
+
+def _resolve(apt: Apt, entries: Sequence[str]) -> dict[str, Name | None]:
+    """For each entry, the first of its choices that apt can install."""
+    offers = apt.offers([name for entry in entries for name in parse_choices(entry)])
+
+    def first(choices: list[Name]) -> Name | None:
+        return next(filter(None, (_installable(apt, name, offers[name]) for name in choices if name in offers)), None)
+
+    return {entry: first(parse_choices(entry)) for entry in entries}
+
+
+def _installable(apt: Apt, name: Name, offer: Offer) -> Name | None:
+    if name.version:
+        version = next(filter(name.accepts, offer.versions), None)
+        return Name(name.package, name.architecture, version) if version else None
+    return name if offer.candidate or len(apt.providers(name)) == 1 else None
+
+
+def _no_candidate(apt: Apt, entries: Sequence[str]) -> Missing:
+    system, name = apt.host.facts.os.name, parse_choices(entries[0])[0]
+    offer = apt.offers([name]).get(name)
+    if offer and name.version and offer.versions:
+        return Missing(f"{name} is not on offer on {system}.", f"Choose from: {', '.join(offer.versions)}.")
+    if offer and (providers := apt.providers(name)):
+        return Missing(f"{name} is a virtual package.", f"Name one of its providers: {', '.join(providers)}.")
+    verb, pronoun = ("have", "them") if len(entries) > 1 else ("has", "it")
+    fix = f"Remove {pronoun}, or list {pronoun} under `optional`."
+    return Missing(f"{', '.join(entries)} {verb} no candidate on {system}.", fix)

@@ -1,0 +1,97 @@
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from hostagent import Change, Failure, Host, Missing, Role
+
+from . import _systemd
+
+_CANNOT_BE_ENABLED = ("static", "transient", "indirect")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Service(Role):
+    """Keep a systemd unit enabled, running, stopped or masked, and restart it after the steps that it watches.
+
+    systemd is reloaded first if the unit's file changed. With no systemd running (a container, an image being
+    baked), the unit is enabled or masked but not started, and a note says so.
+    """
+
+    name: str
+    """The unit. `.service` may be left out."""
+    enabled: bool | None = None
+    """Whether it starts at boot. Left as it is if omitted."""
+    state: Literal["running", "stopped", "masked"] | None = None
+    """Left as it is if omitted. A masked unit is stopped too."""
+    watch: tuple[str, ...] = ()
+    """Earlier steps whose change restarts the unit, if it runs."""
+    timeout: float = 300
+    """Seconds to wait for a start or a stop."""
+
+    @classmethod
+    def check_given(cls, given: Collection[str]) -> None:
+        if not {"enabled", "state", "watch"} & set(given):
+            raise Failure("nothing says what the unit should be.", 'Add `state = "running"`, `enabled` or `watch`.')
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9:_.@\\-]+", self.name):
+            raise Failure(f"`{self.name}` cannot name a unit.", "Use letters, digits and `:_.@-`.")
+        if self.enabled and self.state == "masked":
+            raise Failure("a masked unit cannot be enabled.", "Remove `enabled`, or change `state`.")
+
+    def changes(self, host: Host) -> Iterator[Change]:
+        if not host.systemd_running:
+            if host.which("systemctl"):
+                yield from self._unit_file_changes(host, self.name)
+                if self.state == "running":
+                    host.note(f"systemd is not running, so {self.name} was not started")
+            else:
+                host.note(f"systemd is not installed, so {self.name} was neither enabled nor started")
+            return
+        live = _systemd.show(host, self.name)
+        unloaded = live["LoadState"] == "not-found" and _systemd.file_state(host, self.name) != "not-found"
+        if live["NeedDaemonReload"] == "yes" or unloaded:
+            yield Change("reload systemd", partial(host.run, ["systemctl", "daemon-reload"]))
+        unit = live["Id"]  # an alias cannot be enabled, but the unit behind it can
+        active = live["ActiveState"] not in ("inactive", "failed")
+        if self.state in ("stopped", "masked") and active:
+            yield Change(f"stop {unit}", partial(_systemd.run_job, host, "stop", unit, self.timeout))
+        yield from self._unit_file_changes(host, unit)
+        if self.state in (None, "running") and active and host.triggered:
+            yield Change(f"restart {unit}", partial(self._start, host, "restart", unit))
+        elif self.state == "running" and live["ActiveState"] not in ("active", "reloading"):
+            yield Change(f"start {unit}", partial(self._start, host, "start", unit))
+
+    def _start(self, host: Host, verb: str, unit: str) -> None:
+        # A unit that crashed too often would refuse to start, although it has just been mended.
+        host.run(["systemctl", "reset-failed", "--", unit], check=False)
+        _systemd.start(host, verb, unit, self.timeout)
+
+    def _unit_file_changes(self, host: Host, unit: str) -> Iterator[Change]:
+        def systemctl(verb: str, *options: str) -> Change:
+            return Change(f"{verb} {unit}", partial(host.run, ["systemctl", verb, *options, "--", unit]))
+
+        found = _systemd.file_state(host, unit)
+        if self.state == "masked":
+            if found != "masked":
+                own_file = f"/etc/systemd/system/{unit}"
+                if host.files.stat(own_file) and host.files.link_target(own_file) is None:
+                    fix = 'Use `state = "stopped"` with `enabled = false`, or remove the file first.'
+                    raise Failure(f"{unit} cannot be masked, because the mask would replace {own_file}.", fix)
+                yield systemctl("mask")
+            return
+        needed = self.enabled or self.state == "running"
+        if found == "not-found" and (needed or (self.state is None and self.enabled is None)):
+            raise Missing(f"there is no unit {unit}.", "Check the name, or install it in an earlier step.")
+        if found.startswith("masked") and needed:
+            yield systemctl("unmask", *(["--runtime"] if found == "masked-runtime" else []))
+            found = _systemd.file_state(host, unit)
+        if self.enabled and found in _CANNOT_BE_ENABLED:
+            fix = "Give it an [Install] section with WantedBy=, or leave `enabled` out."
+            raise Failure(f"{unit} is {found}, so enabling it would do nothing.", fix)
+        if self.enabled and found not in ("enabled", "alias", "generated"):
+            yield systemctl("enable")
+        elif self.enabled is False and found.startswith("enabled"):
+            yield systemctl("disable", *(["--runtime"] if found == "enabled-runtime" else []))

@@ -1,0 +1,128 @@
+import grp
+import os
+import pwd
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from hostagent import AbsolutePath, Change, Failure, Host, Role
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,31}")
+_KEY = re.compile(r"(?:^|\s)((?:ssh|ecdsa|sk)-\S+)\s+([A-Za-z0-9+/]+=*)(?:\s|$)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class User(Role):
+    """Keep a user account. Only the fields that differ change; an account is never deleted and made again."""
+
+    name: str
+    """The login name."""
+    group: str | None = None
+    """The primary group, made if missing. Default for a new user: a group of the same name."""
+    groups: tuple[str, ...] = ()
+    """Other groups to join, made if missing. The user leaves none."""
+    home: AbsolutePath | None = None
+    """The home folder, made again if missing. Files in an earlier home stay where they are."""
+    shell: AbsolutePath | None = None
+    """The login shell. Default for a new user: bash, or nologin for a system account."""
+    system: bool = False
+    """Give a new user a system account, which has no home unless `home` is set."""
+    authorized_keys: tuple[str, ...] = ()
+    """Public keys to add to `~/.ssh/authorized_keys`. Other keys stay."""
+
+    def __post_init__(self) -> None:
+        for name in self.name, *self._all_groups():
+            if not _NAME.fullmatch(name):
+                raise Failure(f"`{name}` cannot name a user or group.", "Use up to 32 letters, digits, `_`, `.` and `-`.")
+        for key in self.authorized_keys:
+            if not _KEY.search(key) or "\n" in key.strip():
+                raise Failure("an entry of `authorized_keys` is not one public key.", "Paste one line of a .pub file.")
+
+    def changes(self, host: Host) -> Iterator[Change]:
+        for group in self._all_groups():
+            if not _group(group):
+                yield Change(f"add the group {group}", partial(host.run, ["groupadd", *self._system_flag(), group]))
+        if account := _account(self.name):
+            yield from self._modifications(host, account)
+        else:
+            yield Change(f"add the user {self.name}", partial(self._add, host))
+        if account := _account(self.name):
+            home = self.home or account.pw_dir
+            # Packages give their accounts homes such as /nonexistent, on purpose.
+            needs_home = self.home or self.authorized_keys or (not self.system and home.startswith("/home/"))
+            if needs_home and host.files.stat_folder(home) is None:
+                yield Change(f"make the home {home}", partial(_make_home, host, home, account))
+            yield from self._key_changes(host, home, account)
+
+    def _all_groups(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.group, *self.groups))))
+
+    def _system_flag(self) -> list[str]:
+        return ["--system"] if self.system else []
+
+    def _add(self, host: Host) -> None:
+        primary = self.group or (self.name if _group(self.name) else None)
+        homeless = self.system and not self.authorized_keys
+        options = ["--gid", primary] if primary else ["--user-group"]
+        options += ["--home-dir", self.home or ("/nonexistent" if homeless else f"/home/{self.name}")]
+        options += ["--shell", self.shell or ("/usr/sbin/nologin" if self.system else "/bin/bash")]
+        options += ["--groups", ",".join(self.groups)] if self.groups else []
+        host.run(["useradd", "--no-create-home", *self._system_flag(), *options, self.name])
+
+    def _modifications(self, host: Host, account: pwd.struct_passwd) -> Iterator[Change]:
+        def usermod(description: str, *options: str) -> Change:
+            return Change(description, partial(host.run, ["usermod", *options, self.name]))
+
+        if self.group and getattr(_group(self.group), "gr_gid", None) != account.pw_gid:
+            yield usermod(f"make {self.group} the primary group of {self.name}", "--gid", self.group)
+        if joining := [group for group in self.groups if self.name not in getattr(_group(group), "gr_mem", ())]:
+            yield usermod(f"add {self.name} to {', '.join(joining)}", "--append", "--groups", ",".join(joining))
+        if self.shell and account.pw_shell != self.shell:
+            yield usermod(f"give {self.name} the shell {self.shell}", "--shell", self.shell)
+        if self.home and os.path.normpath(account.pw_dir) != self.home:
+            host.note(f"the files in {account.pw_dir} stay there")
+            # usermod refuses while the user has a process, unless it is given a prefix. No files move, so it is safe.
+            yield usermod(f"give {self.name} the home {self.home}", "--prefix", "/.", "--home", self.home)
+
+    def _key_changes(self, host: Host, home: str, account: pwd.struct_passwd) -> Iterator[Change]:
+        if not self.authorized_keys:
+            return
+        path = f"{home}/.ssh/authorized_keys"
+        text = host.files.read_text(path) or ""
+        present = {_key_of(line) for line in text.splitlines() if not line.lstrip().startswith("#")}
+        if lacking := {_key_of(key): key.strip() for key in self.authorized_keys if _key_of(key) not in present}:
+
+            def add() -> None:
+                host.files.make_folder(f"{home}/.ssh", uid=account.pw_uid, gid=account.pw_gid, mode=0o700)
+                lines = [*text.splitlines(), *lacking.values(), ""]
+                host.files.write(path, "\n".join(lines), uid=account.pw_uid, gid=account.pw_gid, mode=0o600)
+
+            yield Change(f"add {len(lacking)} key{'s' * (len(lacking) > 1)} to {path}", add)
+
+
+def _key_of(line: str) -> str | None:
+    match = _KEY.search(line)
+    return match[2] if match else None
+
+
+def _account(name: str) -> pwd.struct_passwd | None:
+    try:
+        return pwd.getpwnam(name)
+    except KeyError:
+        return None
+
+
+def _group(name: str) -> grp.struct_group | None:
+    try:
+        return grp.getgrnam(name)
+    except KeyError:
+        return None
+
+
+def _make_home(host: Host, home: str, account: pwd.struct_passwd) -> None:
+    host.files.make_folder(home, uid=account.pw_uid, gid=account.pw_gid, mode=0o755)
+    if Path("/etc/skel").is_dir():
+        # As the user, whose folder it now is.
+        host.run(["cp", "-RnT", "--preserve=mode", "/etc/skel", home], user=account.pw_name, check=False)
