@@ -96,9 +96,12 @@ def run(
     return result
 
 
+def inherited_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+
+
 def _start(argv: list[str], user: str | None, cwd: str | None, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
-    environment = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
-    environment |= {"PATH": PATH, "LC_ALL": "C.UTF-8", "HOME": os.path.expanduser("~")}
+    environment = inherited_environment() | {"PATH": PATH, "LC_ALL": "C.UTF-8", "HOME": os.path.expanduser("~")}
     identity: dict[str, Any] = {}
     if user or os.geteuid() == 0:
         who = account(user or "0")

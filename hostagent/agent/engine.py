@@ -33,6 +33,8 @@ class _Context:
     # The ids whose watchers are owed a run if anything changes here.
     watched_as: tuple[str, ...] = ()
     suffix: str = ""
+    # The includes around the step, outermost first. One file may be included many times.
+    includes: tuple[str, ...] = ()
 
 
 @dataclass
@@ -64,6 +66,7 @@ class Engine:
         self._host = Host(events, self._state, folder)
         self._ids: Counter[str] = Counter()
         self._watchers: dict[str, set[str]] = {}
+        self._watchable: dict[str, list[tuple[str, ...]]] = {}
         self._changed = False
 
     def run(self) -> tuple[str, str | None]:
@@ -81,11 +84,10 @@ class Engine:
 
     def _walk(self, steps: Sequence[Step], outer: _Context) -> None:
         for step in steps:
-            context = replace(
-                outer,
-                warn=step.get("on_failure", "warn" if outer.warn else "stop") == "warn",
-                watched_as=outer.watched_as + ((step["id"],) if step.get("watched") else ()),
-            )
+            context = replace(outer, warn=step.get("on_failure", "warn" if outer.warn else "stop") == "warn")
+            if step.get("watched"):
+                self._watchable.setdefault(step["id"], []).append(outer.includes)
+                context = replace(context, watched_as=(*outer.watched_as, _debt(outer.includes, step["id"])))
             try:
                 rounds = outer.scope.rounds(step)
             except Exception as error:
@@ -113,14 +115,15 @@ class Engine:
             with self._tolerating(context):
                 self._run_watcher(step, role, step_id, context)
         elif wanted:
-            self._walk(step["steps"], context)
+            include = self._unique(_written_id(step) + context.suffix)
+            self._walk(step["steps"], replace(context, includes=(*context.includes, include)))
         else:
             self._report_unrun(step, context, None)
 
     def _report_unrun(self, step: Step, context: _Context, error: Exception | None) -> None:
         """Report a step that was skipped, or that failed before its role could be asked."""
         step_id = self._unique(_written_id(step) + context.suffix)
-        for watched in _watched_by(step):
+        for watched in self._debts_watched(step, context):
             self._watchers.setdefault(watched, set()).add(step_id)
         with self._tolerating(context), self._reporting(step_id, step.get("role", "include"), context) as outcome:
             if error:
@@ -128,7 +131,7 @@ class Engine:
             outcome.skipped = True
 
     def _run_watcher(self, step: Step, role: Role, step_id: str, context: _Context) -> None:
-        watched = [*_watched_by(step), _own_debt(step_id)]
+        watched = [*self._debts_watched(step, context), _own_debt(step_id)]
         for name in watched:
             self._watchers.setdefault(name, set()).add(step_id)
         self._host._is_triggered = lambda: self._state.is_owed(step_id, watched)
@@ -136,6 +139,16 @@ class Engine:
         with self._reporting(step_id, step["role"], context) as outcome:
             self._converge(role, step_id, step_id, context, outcome)
             self._state.pay(step_id, watched)
+
+    def _debts_watched(self, step: Step, context: _Context) -> list[str]:
+        """Where several steps have a watched id, those in the watcher's own include are meant."""
+        debts = []
+        for name in _watched_by(step):
+            places = self._watchable.get(name, [])
+            depths = range(len(context.includes), -1, -1)
+            nearest = ([place for place in places if place[:depth] == context.includes[:depth]] for depth in depths)
+            debts += [_debt(place, name) for place in next(filter(None, nearest), [])]
+        return debts
 
     def _converge(self, role: Role, step_id: str, top_id: str, context: _Context, outcome: _Outcome) -> None:
         is_leaf = True
@@ -233,6 +246,10 @@ class Engine:
     def _unique(self, step_id: str) -> str:
         self._ids[step_id] += 1
         return step_id if self._ids[step_id] == 1 else self._unique(f"{step_id} ({self._ids[step_id]})")
+
+
+def _debt(includes: tuple[str, ...], step_id: str) -> str:
+    return " > ".join((*includes, step_id))
 
 
 def _own_debt(step_id: str) -> str:

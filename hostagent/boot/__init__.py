@@ -1,0 +1,1 @@
+"""Get the agent onto a host and start it."""

@@ -1,0 +1,9 @@
+"""Host information."""
+
+from ...agent.facts import Facts, as_json
+from . import Job, Outcome, Session
+
+
+def run(job: Job, session: Session) -> Outcome:
+    session.attach("facts", as_json(Facts()))
+    return "ok", None

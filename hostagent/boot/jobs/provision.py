@@ -1,0 +1,27 @@
+"""Apply the steps, one run at a time, and keep a journal."""
+
+from ...agent.engine import Engine
+from ...agent.errors import explain
+from ...agent.journal import Journal
+from ...agent.lock import run_lock
+from ...agent.paths import STATE
+from . import Job, Outcome, Session
+
+
+def run(job: Job, session: Session) -> Outcome:
+    STATE.mkdir(parents=True, exist_ok=True)
+    with run_lock(STATE, f"provision of {job['config']} by {job['by']}", session.note, session.should_stop):
+        journal = Journal(STATE, job["config"], job["by"])
+        session.events.listeners.insert(0, journal)
+        try:
+            status, error = Engine(job, session.bundle, STATE, session.events, session.should_stop).run()
+        except Exception as failure:
+            status, error = "failed", explain(failure)
+        session.events.listeners.remove(journal)
+        try:
+            journal.close(status, error)
+        except OSError as failure:
+            journal.trouble = explain(failure)
+    if journal.trouble and not error:
+        return "failed", f"the steps are done, but the journal could not be written: {journal.trouble}"
+    return status, error

@@ -1,0 +1,112 @@
+"""The first Python that runs on a host: find or receive the bundle, and hand over to it.
+
+This file's text is sent ahead of every job, so it imports only the standard library.
+"""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+MARK = "@@hostagent@@"
+BUNDLES = "/var/lib/hostagent/bundles"
+_KEPT_BUNDLES = 5
+
+
+def digest(files: Mapping[str, Any]) -> str:
+    """Identifies files by their names in the bundle and their content."""
+    whole = hashlib.sha256()
+    for name in sorted(files):
+        with open(files[name], "rb") as file:
+            whole.update(b"%s\0%d\0" % (os.fsencode(name), os.fstat(file.fileno()).st_size))
+            while chunk := file.read(1 << 20):
+                whole.update(chunk)
+    return whole.hexdigest()[:32]
+
+
+def digest_of_folder(folder: str) -> str:
+    paths = [f"{inner}/{name}" for inner, _, names in os.walk(folder) for name in names if "__pycache__" not in inner]
+    return digest({path[len(folder) + 1 :]: path for path in paths})
+
+
+def _say(**event: Any) -> None:
+    print(MARK + json.dumps(event), flush=True)
+
+
+def _receive(folder: str) -> None:
+    import shutil
+    import tempfile
+    import zipfile
+
+    draft = tempfile.mkdtemp(prefix=".draft-", dir=os.path.dirname(folder))
+    try:
+        with tempfile.TemporaryFile(dir=draft) as archive:
+            _say(event="send-bundle")
+            left = int(sys.stdin.buffer.readline())
+            while chunk := sys.stdin.buffer.read(min(left, 1 << 20)):
+                left -= archive.write(chunk)
+            zipfile.ZipFile(archive).extractall(draft)
+        if digest_of_folder(draft) != os.path.basename(folder):
+            raise OSError(0, "a file changed while it was being sent")
+        if digest_of_folder(folder) != os.path.basename(folder):  # another run may have got there first
+            shutil.rmtree(folder, ignore_errors=True)
+            os.rename(draft, folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _prune() -> None:
+    import fcntl
+    import shutil
+
+    for entry in sorted(os.scandir(BUNDLES), key=lambda entry: entry.stat().st_mtime)[:-_KEPT_BUNDLES]:
+        descriptor = os.open(entry.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(entry.path, ignore_errors=True)
+        except BlockingIOError:
+            pass  # a run is using it
+        finally:
+            os.close(descriptor)
+
+
+def _run(cache: str, request: dict[str, Any]) -> None:
+    import fcntl
+
+    folder = f"{cache}/{request['bundle']}"
+    if digest_of_folder(folder) != request["bundle"]:
+        _receive(folder)
+        if cache == BUNDLES:
+            _prune()
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+    sys.path.insert(0, folder)
+    from hostagent.boot.entry import serve
+
+    serve(request, folder)
+
+
+def main() -> None:
+    os.umask(0o022)
+    request = json.loads(sys.stdin.buffer.readline())
+    place = BUNDLES
+    try:
+        if request["command"] == "provision":
+            os.makedirs(BUNDLES, mode=0o700, exist_ok=True)
+        if os.access(BUNDLES, os.W_OK):
+            return _run(BUNDLES, request)
+        import tempfile
+
+        # Looking at a host leaves nothing on it.
+        place = tempfile.gettempdir()
+        with tempfile.TemporaryDirectory(prefix="hostagent-") as cache:
+            return _run(cache, request)
+    except OSError as error:
+        full = error.errno in (28, 122)
+        fix = "The disk is full: free some space there and run again." if full else "Mend that, and run again."
+        _say(event="run-ended", status="failed", error=f"cannot unpack the agent in {place}: {error.strerror}. {fix}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""hostagent.toml to validated hosts and steps."""

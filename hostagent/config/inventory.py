@@ -1,0 +1,129 @@
+"""[hosts] and [groups], and choosing among them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from ..agent.errors import Failure, nearest
+from ..agent.templates import check_syntax
+from ..agent.values import show
+from .toml import names, table
+
+_MOST_HOSTS = 20_000
+_RANGE = re.compile(r"\[([0-9]{1,9}):([0-9]{1,9})\]")
+_DESTINATION = re.compile(
+    r"(?:(?P<user>\w[\w.@$\\-]*)@)?"
+    r"(?:(?P<name>\w[\w.-]*)|\[(?P<bracketed>[0-9a-fA-F:.]+(?:%\w+)?)\]|(?P<ipv6>[0-9a-fA-F]*:[0-9a-fA-F:.]*:[0-9a-fA-F.]+$))"
+    r"(?::(?P<port>[0-9]{1,5}))?"
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A host to work on. With no `address` it is this machine."""
+
+    name: str
+    address: str | None = None
+    user: str | None = None
+    port: int | None = None
+    groups: tuple[str, ...] = ()
+    variables: Mapping[str, Any] = field(default_factory=dict)
+
+
+def destination(text: str) -> Target:
+    """`host`, `user@host`, `host:2222` or `[::1]:2222`."""
+    match = _DESTINATION.fullmatch(text)
+    if not match or not 0 < int(match["port"] or 22) < 65536:
+        raise Failure(f"{show(text)} is not a host.", "Write `name`, `user@name` or `name:port`.")
+    address = match["name"] or match["bracketed"] or match["ipv6"]
+    return Target(text, address, match["user"], int(match["port"]) if match["port"] else None)
+
+
+def expand(pattern: str) -> list[str]:
+    """`bot-[08:10]` gives bot-08, bot-09 and bot-10."""
+    match = _RANGE.search(pattern)
+    if not match:
+        return [pattern]
+    first, last = int(match[1]), int(match[2])
+    if last < first:
+        raise Failure(f"the range in `{pattern}` runs backwards.", "Put the smaller number first.")
+    tails = expand(pattern[match.end() :])
+    if (last - first + 1) * len(tails) > _MOST_HOSTS:
+        raise Failure(f"`{pattern}` names more than {_MOST_HOSTS:,} hosts.", "Check the range.")
+    head = pattern[: match.start()]
+    return [f"{head}{number:0{len(match[1])}}{tail}" for number in range(first, last + 1) for tail in tails]
+
+
+@dataclass(frozen=True)
+class Inventory:
+    hosts: Mapping[str, Target] = field(default_factory=dict)
+    # Each group's variables.
+    groups: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, document: Mapping[str, Any]) -> "Inventory":
+        groups = {
+            name: _variables(table(entry, f"[groups.{name}]", ["vars"]))
+            for name, entry in table(document.get("groups", {}), "[groups]").items()
+        }
+        hosts: dict[str, Target] = {}
+        for pattern, entry in table(document.get("hosts", {}), "[hosts]").items():
+            for name in expand(pattern):
+                if name in hosts:
+                    raise Failure(f"[hosts] lists {name} twice.", "Split the range, so that each host has one line.")
+                hosts[name] = _host(name, entry)
+            if len(hosts) > _MOST_HOSTS:
+                raise Failure(f"[hosts] names more than {_MOST_HOSTS:,} hosts.", "Split the fleet.")
+        return cls(hosts, {group: {} for host in hosts.values() for group in host.groups} | groups)
+
+    def unlisted(self, target: Target, groups: Sequence[str]) -> Target:
+        """A host that [hosts] does not list, in the groups that --group names."""
+        for group in groups:
+            if group not in self.groups:
+                raise Failure(f"there is no group `{group}`.", nearest(group, self.groups))
+        return replace(target, groups=tuple(groups))
+
+    def select(self, selectors: Sequence[str], groups: Sequence[str] = ()) -> list[Target]:
+        chosen = {
+            target.name: target
+            for selector in selectors
+            for name in expand(selector)
+            for target in self._matching(name, groups)
+        }
+        if groups and all(name in self.hosts for name in chosen):
+            raise Failure("--group is for hosts that [hosts] does not list.", f"To choose a group: --hosts {groups[0]}")
+        return list(chosen.values())
+
+    def _matching(self, selector: str, groups: Sequence[str]) -> list[Target]:
+        if selector.startswith("ssh:") or not self.hosts:
+            return [self.unlisted(destination(selector.removeprefix("ssh:")), groups)]
+        if selector in self.hosts:
+            return [self.hosts[selector]]
+        found = [host for host in self.hosts.values() if selector in host.groups or fnmatchcase(host.name, selector)]
+        if found or (selector == "all" and selector not in self.groups):
+            return found or list(self.hosts.values())
+        if selector in self.groups:
+            raise Failure(f"the group `{selector}` has no hosts.", "Add it to some host's `groups`.")
+        fix = f"{nearest(selector, [*self.hosts, *self.groups])} For a host outside [hosts], write `ssh:{selector}`."
+        raise Failure(f"`{selector}` matches no host or group.", fix)
+
+
+def _variables(entry: Mapping[str, Any]) -> dict[str, Any]:
+    check_syntax(variables := table(entry.get("vars", {}), "`vars`"))
+    return variables
+
+
+def _host(name: str, entry: Any) -> Target:
+    keys = ("address", "user", "port", "groups", "vars")
+    if isinstance(entry, dict) and (inner := [key for key in entry if key not in keys and isinstance(entry[key], dict)]):
+        raise Failure(f"[hosts] has `{name}.{inner[0]}` without quotes.", "Put a name that has dots in double quotes.")
+    table(entry, f"the host {name}", keys)
+    for key, kind, fix in ("address", str, "in quotes"), ("user", str, "in quotes"), ("port", int, "as a number"):
+        if key in entry and type(entry[key]) is not kind:
+            raise Failure(f"the host {name} has `{key}` = {show(entry[key])}.", f"Write it {fix}.")
+    reached = destination(entry.get("address", name))
+    groups = tuple(names(entry.get("groups", []), f"`groups` of {name}"))
+    user, port = entry.get("user", reached.user), entry.get("port", reached.port)
+    return Target(name, reached.address, user, port, groups, _variables(entry))

@@ -1,0 +1,43 @@
+"""--var name=value."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..agent.errors import Failure
+from ..agent.templates import check_syntax
+from ..agent.values import convert, show
+from .toml import parse_toml
+
+
+def split_assignments(assignments: Sequence[str]) -> dict[str, str]:
+    for assignment in assignments:
+        if "=" not in assignment[1:]:
+            raise Failure(f"--var {show(assignment)} has no name or no value.", "Write --var name=value.")
+    return {name.strip(): text for name, _, text in (assignment.partition("=") for assignment in assignments)}
+
+
+def typed(overrides: Mapping[str, str], layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Each value, read as the type of its weakest definition."""
+    values = {}
+    for name, text in overrides.items():
+        try:
+            check_syntax(text)
+            values[name] = _like(next((layer[name] for layer in layers if name in layer), ""), text)
+        except Failure as failure:
+            raise failure.at(f"--var {name}") from None
+    return values
+
+
+def _like(default: Any, text: str) -> Any:
+    if isinstance(default, list) and not text.lstrip().startswith("["):
+        return [_like(default[0] if default else "", item.strip()) for item in text.split(",") if item.strip()]
+    if not isinstance(default, list | dict):
+        return convert(text, type(default), lambda path, _: path, loose=True)
+    try:
+        value = parse_toml(f"value = {text}")["value"]
+    except ValueError:
+        value = None
+    if type(value) is not type(default):
+        kind, example = ("list", 'a,b or ["a", "b"]') if isinstance(default, list) else ("table", "{ name = 1 }")
+        raise Failure(f"{show(text)} is not a {kind}.", f"Write it as {example}.")
+    return value

@@ -1,0 +1,148 @@
+"""Render a job as far as that is possible with no host: refuse what is wrong, and find the files that must travel."""
+
+import contextlib
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ..agent import facts
+from ..agent.errors import Failure, explain
+from ..agent.loader import RoleLoader, parameter_value
+from ..agent.paths import bundled_name
+from ..agent.scope import Scope, job_scope
+from ..agent.templates import check_syntax, holds_template, is_template, strings_in
+from ..agent.values import Bundled, convert, parameters
+from .steps import Step
+from .toml import read_text
+
+
+class _NeedsHost(Exception):
+    """Only the host can render this."""
+
+
+_UNKNOWN = jinja2.StrictUndefined(exc=_NeedsHost)  # type: ignore[arg-type]
+
+
+def _ask_host(_: object) -> None:
+    raise _NeedsHost
+
+
+_UnknownFacts = type("facts", (), dict.fromkeys(facts.NAMES, property(_ask_host)))
+
+
+class Preflight:
+    def __init__(self, root: Path, roles: RoleLoader) -> None:
+        self._root = root
+        self._roles = roles
+        self.files: dict[str, Path] = {}
+        self.used_variables: set[str] = set()
+
+    def check(self, job: Mapping[str, Any]) -> None:
+        self._walk(job["steps"], job_scope(job, facts=_UnknownFacts()), certain=True)
+
+    def _walk(self, steps: Sequence[Step], outer: Scope, *, certain: bool) -> None:
+        """`certain`: these steps will run. In one that may not, only what is wrong on every host is refused."""
+        for step in steps:
+            with _placed(step):
+                rounds = list(_rounds(step, outer, certain))
+            for scope, will_run in rounds:
+                if "steps" in step:
+                    self._walk(step["steps"], scope, certain=will_run)
+                else:
+                    with _placed(step):
+                        self._check_role(step, scope, will_run)
+
+    def _check_role(self, step: Step, scope: Scope, certain: bool) -> None:
+        role, values = self._roles.load(step["role"]), {}
+        for name, written in step["params"].items():
+            locate = partial(self._add_file, step["folder"], scope, certain)
+            try:
+                values[name] = parameter_value(role, name, written, scope, locate)
+            except _NeedsHost:
+                self._add_possible_files(step["folder"], scope, written, parameters(role)[name])
+            except Failure:
+                if certain or not holds_template(written):
+                    raise
+        if len(values) == len(step["params"]) and (certain or not holds_template(step["params"])):
+            role(**values)
+        if certain and "id" in step:
+            with contextlib.suppress(_NeedsHost):
+                scope.render_text(step["id"])
+
+    def _add_file(self, folder: str, scope: Scope, certain: bool, path: str, kind: Bundled) -> str:
+        found = Path(os.path.normpath(self._root / folder / path))
+        if not found.is_file():
+            cause = f"{found} is a folder, not a file." if found.is_dir() else f"the file {found} does not exist."
+            raise Failure(cause, "Name one file. Relative paths start at the configuration file's folder.")
+        known = (name := bundled_name(folder, path)) in self.files
+        self.files[name] = found
+        if kind.template:
+            text = read_text(found)
+            try:
+                self.used_variables |= check_syntax(text)
+                with contextlib.suppress(_NeedsHost, *([] if certain else [Failure])):
+                    scope.render_text(text)
+            except Failure as failure:
+                raise failure.at(str(found)) from None
+        for companion in kind.companions(read_text(found)) if kind.companions and not known else ():
+            self._add_file(folder, scope, certain, os.path.join(os.path.dirname(path), companion), kind)
+        return str(found)
+
+    def _add_possible_files(self, folder: str, scope: Scope, written: Any, hint: Any) -> None:
+        """A path that depends on the host: send every file that it could name."""
+
+        def add(pattern: str, kind: Bundled) -> str:
+            if pattern.startswith("*") and not Path(pattern).suffix:
+                fix = 'Write its folder or ending out, as in "files/{{ facts.hostname }}", so that they can be sent.'
+                raise Failure("a path that only the host can work out could name any file.", fix)
+            for path in glob.glob(pattern, root_dir=self._root / folder):
+                if (self._root / folder / path).is_file():
+                    self._add_file(folder, scope, False, path, kind)
+            return pattern
+
+        if "Bundled(" in repr(hint):
+            for text in strings_in(written):
+                convert(_as_pattern(text, scope), hint, add, loose=True)
+
+
+def _as_pattern(text: str, scope: Scope) -> str:
+    def piece(part: str) -> str:
+        try:
+            return glob.escape(scope.render_text(part) if is_template(part) else part)
+        except (_NeedsHost, Failure):
+            return "*"
+
+    return "".join(map(piece, re.split(r"(\{%.*%\}|\{\{.*?\}\})", text)))
+
+
+def _rounds(step: Step, outer: Scope, certain: bool) -> Iterator[tuple[Scope, bool]]:
+    """Each scope of the step, and whether it is sure to run there."""
+    scopes: list[Scope] = []
+    try:
+        scopes = outer.rounds(step)
+    except _NeedsHost:
+        pass
+    except Failure:
+        if certain:
+            raise
+    if not scopes:
+        yield outer.with_variables(step.get("vars", {}), item=_UNKNOWN), False
+    for scope in scopes:
+        try:
+            yield scope, certain and scope.holds(step.get("when", True))
+        except _NeedsHost:
+            yield scope, False
+
+
+@contextlib.contextmanager
+def _placed(step: Step) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise (error if isinstance(error, Failure) else Failure(explain(error))).at(step["place"]) from None

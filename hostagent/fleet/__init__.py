@@ -1,0 +1,1 @@
+"""Reach hosts and run jobs on them."""

@@ -1,0 +1,111 @@
+"""The controller's side of one job on one host."""
+
+import contextlib
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from ..agent.errors import Failure
+from ..agent.events import Event
+from ..boot.bundle import Bundle
+from ..boot.launcher import NO_PYTHON, NO_SUDO, SUDO_PROMPT, opening
+from ..boot.stub import MARK
+from .link import Link
+from .prompts import SUDO_VARIABLE, Prompts
+
+_LONGEST_EVENT = 16 << 20
+# The agent sends a heartbeat every 10 s. The shell that installs Python does not.
+_SILENT_SECONDS = 90
+_SILENT_SECONDS_WHILE_INSTALLING = 3600
+
+
+class Conversation:
+    def __init__(self, link: Link, prompts: Prompts, should_stop: Callable[[], bool]) -> None:
+        self._link = link
+        self._prompts = prompts
+        self._should_stop = should_stop
+        self._noise: deque[str] = deque(maxlen=6)
+        self._patience = _SILENT_SECONDS
+        self._started = self._sent_password = self._can_stop = False
+
+    def events(self, job: Mapping[str, Any], bundle: Bundle) -> Iterator[Event]:
+        """Send the job, and yield its events up to `run-ended`."""
+        for line in self._lines():
+            noise, marked, payload = line.partition(MARK)
+            if noise.strip():
+                self._noise.append(noise.strip()[:300])
+            if not marked:
+                continue
+            event = json.loads(payload)
+            kind, self._patience = event["event"], _SILENT_SECONDS
+            if kind == "hello":
+                self._started = True
+                self._noise.clear()
+                self._send([opening({**job, "bundle": bundle.digest})])
+            elif kind == "send-bundle":
+                self._send(bundle.transfer())
+            elif kind == "installing-python":
+                self._patience = _SILENT_SECONDS_WHILE_INSTALLING
+                yield {"event": "note", "step": None, "text": "installing Python, which the host lacks"}
+            else:
+                self._can_stop = True  # before this, the host may still be reading what we send
+                if kind != "alive":
+                    yield event
+                if kind == "run-ended":
+                    return
+        raise self._early_end()
+
+    def _send(self, chunks: Iterable[bytes]) -> None:
+        with contextlib.suppress(BrokenPipeError):  # what the host said before it left tells why
+            for chunk in chunks:
+                self._link.send(chunk)
+
+    def _lines(self) -> Iterator[str]:
+        pending, heard = b"", time.monotonic()
+        while (data := self._link.receive(0.2)) != b"":
+            if self._should_stop() and (self._can_stop or not self._started):
+                if not self._started:
+                    raise Failure("interrupted before the first step.", "Run again.")
+                self._can_stop = False
+                self._link.finish_sending()
+            if data is None:
+                if time.monotonic() - heard > self._patience:
+                    fix = "Check the host. `hostagent status` shows how its run ended."
+                    raise Failure(f"the host said nothing for {self._patience} s.", fix)
+                continue
+            pending += data
+            if not self._started and SUDO_PROMPT.encode() in pending:
+                pending = pending.replace(SUDO_PROMPT.encode(), b"")
+                self._answer_sudo()
+            *lines, pending = pending.split(b"\n") if b"\n" in data else [pending]
+            if len(pending) > _LONGEST_EVENT:
+                raise Failure("the host sent a line of more than 16 MiB.", "Check its login scripts.")
+            yield from (line.decode(errors="replace") for line in lines)
+            heard = time.monotonic()
+        yield pending.partition(MARK.encode())[0].decode(errors="replace")
+
+    def _answer_sudo(self) -> None:
+        if self._sent_password:
+            raise Failure("sudo refused the password.", "Run again with the right one.")
+        password = self._prompts.sudo_password()
+        if password is None:
+            fix = f"Run this in a terminal, set {SUDO_VARIABLE}, or log in as root."
+            raise Failure("root is needed, and sudo wants a password.", fix)
+        self._sent_password = True
+        self._send([f"{password}\n".encode()])
+
+    def _early_end(self) -> Failure:
+        code = self._link.exit_code()
+        said = "".join(f"\n{line}" for line in self._noise)
+        if code == NO_SUDO:
+            return Failure("root is needed, and sudo is not installed.", "Run as root, or install sudo.")
+        if code == NO_PYTHON:
+            return Failure(f"the host has no Python 3.10 or newer.{said}", "Install one; `provision` tries to.")
+        if self._started:
+            cause = "the connection was cut, or the agent was killed" if code is None else f"the agent exited {code}"
+            return Failure(f"{cause}.{said}", "`hostagent status` shows how the run ended; running again is safe.")
+        if "sudo" in said:
+            return Failure(f"root is needed, and sudo refused:{said}", "Run as root, or let this user use sudo.")
+        return Failure(f"the host's shell ended before the agent started.{said}", "Check that the user has a shell.")

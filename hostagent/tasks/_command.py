@@ -1,0 +1,108 @@
+"""What every task shares: flags, one JSON document, exit codes, and errors without a traceback."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import invoke
+
+from ..agent.errors import Failure, explain
+from ..agent.values import show
+from ..report.terminal import Terminal
+
+SCHEMA = 1
+FINE, FAILED, DIFFERENT = 0, 1, 2
+
+
+def flag(help: str, default: Any = None) -> Any:
+    """A field of a dataclass of flags. A default of () makes it repeatable."""
+    return dataclasses.field(default=default, metadata={"help": help})
+
+
+def whole_number(name: str, text: object, least: int = 1) -> int:
+    """Flags arrive as text, because Invoke gives a traceback for a bad integer."""
+    written = str(text).strip()
+    if not (written.isascii() and written.isdecimal() and len(written) < 19) or int(written) < least:
+        raise Failure(f"--{name} is {show(text)}.", f"Give a whole number, {least} or more.")
+    return int(written)
+
+
+def comma_list(name: str, text: object) -> list[str]:
+    items = [item.strip() for item in str(text).split(",") if item.strip()]
+    if not items:
+        raise Failure(f"--{name} is empty.", "Give it a value.")
+    return items
+
+
+@dataclass
+class Call:
+    """One use of a command."""
+
+    as_json: bool
+    dry: bool
+    terminal: Terminal
+
+    def answer(self, **document: Any) -> None:
+        """The JSON document, if it was asked for."""
+        if self.as_json:
+            self.as_json = False
+            print(json.dumps({"schema": SCHEMA, **document}, indent=2), flush=True)
+
+
+def command(empty: Mapping[str, Any] | None = None) -> Callable[[Callable[..., int]], invoke.Task[Any]]:
+    """Make a task of `function(call, *flags)`. Each later parameter is a dataclass, whose fields become flags.
+
+    `empty` is the rest of the JSON document when the command fails.
+    """
+
+    def decorate(function: Callable[..., int]) -> invoke.Task[Any]:
+        groups = [parameter.annotation for parameter in inspect.signature(function).parameters.values()][1:]
+        fields = [field for group in groups for field in dataclasses.fields(group)]
+
+        @functools.wraps(function)
+        def task(context: invoke.Context, *positional: Any, **given: Any) -> None:
+            given |= zip([field.name for field in fields], positional, strict=False)
+            as_json = bool(given.get("json"))
+            call = Call(as_json, context.config.run.dry, Terminal(sys.stderr if as_json else sys.stdout))
+            flags = [group(**{f.name: given[f.name] for f in dataclasses.fields(group) if f.name in given}) for group in groups]
+            if code := _guarded(call, functools.partial(function, call, *flags), empty or {}):
+                raise invoke.Exit(code=code)
+
+        def parameter(name: str, default: Any = dataclasses.MISSING) -> inspect.Parameter:
+            given = inspect.Parameter.empty if default is dataclasses.MISSING else None if default == () else default
+            return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=given)
+
+        own = [parameter(field.name, field.default) for field in fields]
+        task.__signature__ = inspect.Signature([parameter("context"), *own, parameter("json", False)])  # type: ignore[attr-defined]
+        helps = {field.name: field.metadata["help"] for field in fields} | {"json": "Print one JSON document."}
+        repeatable = [field.name for field in fields if field.default == ()]
+        return invoke.Task(task, help=helps, iterable=repeatable, auto_shortflags=False)
+
+    return decorate
+
+
+def _guarded(call: Call, work: Callable[[], int], empty: Mapping[str, Any]) -> int:
+    try:
+        return work()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader left, as `head` does
+        return FAILED
+    except KeyboardInterrupt:
+        fail(call, "interrupted.", empty)
+        os._exit(FAILED)  # threads may still be waiting on hosts
+    except Exception as error:
+        if os.environ.get("HOSTAGENT_DEBUG"):
+            raise
+        return fail(call, explain(error), empty)
+
+
+def fail(call: Call, message: str, empty: Mapping[str, Any]) -> int:
+    Terminal(sys.stderr).say(f"hostagent: {message}", "red")
+    call.answer(**empty, error=message)
+    return FAILED

@@ -1,0 +1,85 @@
+"""hostagent's tasks, and the project's own: test, lint, docs and benchmark."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+sys.dont_write_bytecode = False  # Invoke switches it off, and start-up is most of a run that changes nothing
+
+from invoke import Collection, Context, Exit, task  # noqa: E402
+
+import hostagent.tasks  # noqa: E402
+
+_ROOT = Path(__file__).parent
+_TOOLS = Path(sys.executable).parent
+
+
+def _run(*argv: str | Path) -> None:
+    environment = os.environ | {"PATH": f"{_TOOLS}:{os.environ['PATH']}"}
+    if code := subprocess.run(argv, cwd=_ROOT, env=environment).returncode:
+        raise Exit(code=code)
+
+
+def _install_test_packages() -> None:
+    """tests/packages.txt: what the tests need from Debian or Ubuntu. Tests that lack something skip, and say so."""
+    if not shutil.which("apt-get"):
+        return
+    wanted = [line.partition("#")[0].strip() for line in (_ROOT / "tests/packages.txt").read_text().splitlines()]
+    query = ["dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\n"]
+    present = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
+    if lacking := [name for name in wanted if name and f"{name} installed" not in present]:
+        print(f"Installing for the tests: {' '.join(lacking)}", flush=True)
+        apt = "DEBIAN_FRONTEND=noninteractive apt-get -qq -oAcquire::Retries=4 -oDPkg::Lock::Timeout=600"
+        script = f"{apt} update; {apt} install --no-install-recommends {shlex.join(lacking)} >/dev/null"
+        if os.geteuid() == 0 or shutil.which("sudo"):
+            subprocess.run([*(["sudo"] if os.geteuid() else []), "sh", "-c", script])
+
+
+@task
+def lint(context: Context) -> None:
+    """Run ruff, mypy and import-linter."""
+    _run("ruff", "check", ".")
+    _run("ruff", "format", "--check", "--quiet", ".")
+    _run("mypy")
+    _run("lint-imports")
+
+
+@task(
+    auto_shortflags=False,
+    help={
+        "only": "Arguments for pytest, such as tests/unit. Skips the linters.",
+        "slow": "Also run the slow tests.",
+        "require_hosts": "Fail, not skip, where test hosts cannot boot.",
+    },
+)
+def test(context: Context, only: str = "", slow: bool = False, require_hosts: bool = False) -> None:
+    """Run the linters and the tests."""
+    _install_test_packages()
+    if not only:
+        lint(context)
+    flags = [*(["--slow"] if slow else []), *(["--require-hosts"] if require_hosts else [])]
+    _run("pytest", "--numprocesses=3", "--dist=loadgroup", *flags, *shlex.split(only))
+
+
+@task
+def docs(context: Context) -> None:
+    """Write docs/roles.md from the roles."""
+    from hostagent.config.reference import reference_page
+
+    (_ROOT / "docs/roles.md").write_text(reference_page(), encoding="utf-8")
+
+
+@task(auto_shortflags=False, help={"name": "A module of benchmarks/.", "args": "Its arguments."})
+def benchmark(context: Context, name: str, args: str = "") -> None:
+    """Compare hostagent with its peers."""
+    _run(sys.executable, "-m", f"benchmarks.{name}", *shlex.split(args))
+
+
+namespace = Collection(lint, test, docs, benchmark)
+for _task in hostagent.tasks.namespace.tasks.values():
+    namespace.add_task(_task)
+for _name, _collection in hostagent.tasks.namespace.collections.items():
+    namespace.add_collection(_collection, _name)
