@@ -46,8 +46,12 @@ def start(host: Host, verb: str, unit: str, timeout: float) -> None:
     raise Failure(f"{unit} did not stay up ({state['ActiveState']}, {state['Result']}):\n{log_tail(host, unit)}", fix)
 
 
-def log_tail(host: Host, unit: str) -> str:
-    return host.run(["journalctl", "--quiet", "--output=cat", "--lines=10", f"--unit={unit}"], check=False).tail()
+def log_tail(host: Host, unit: str, invocation: str = "") -> str:
+    """The end of the unit's log; with `invocation`, only what that start printed, if it printed anything."""
+    host.run(["journalctl", "--sync"], check=False)
+    match = f"_SYSTEMD_INVOCATION_ID={invocation}" if invocation else f"--unit={unit}"
+    said = host.run(["journalctl", "--quiet", "--output=cat", "--lines=10", match], check=False).tail()
+    return said or (log_tail(host, unit) if invocation else "")
 
 
 def escape(text: str) -> str:

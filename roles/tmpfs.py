@@ -4,7 +4,6 @@ import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from hostagent import AbsolutePath, Change, CommandFailed, Failure, Host, Mode, Role, Size
 
@@ -13,7 +12,6 @@ from ._ownership import attributes, differences
 
 _OPPOSITES = {"noexec": "exec", "nosuid": "suid", "nodev": "dev", "ro": "rw", "noatime": "relatime"}
 _OWN_PARAMETERS = {"size": "size", "uid": "owner", "gid": "group", "mode": "mode"}
-_CAP_SYS_ADMIN = 21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +60,9 @@ class Tmpfs(Role):
                 wanted = attributes(host, self.owner, self.group, self.mode)
                 yield Change(f"give {path} {other}", partial(host.files.make_folder, path, **wanted))
         else:
-            _require_right_to_mount()
+            if not host.may_mount:
+                fix = "Give it one from outside, or grant CAP_SYS_ADMIN."
+                raise Failure("this container may not mount a tmpfs.", fix)
             if hidden := sorted(os.listdir(path)) if found else []:
                 names = ", ".join(hidden[:5]) + (f" and {len(hidden) - 5} more" if len(hidden) > 5 else "")
                 host.note(f"the tmpfs hides what is in {path} until it is unmounted: {names}")
@@ -125,12 +125,6 @@ def _has_size(host: Host, path: str, size: Size) -> bool:
     # The mount table rounds, and omits the default; the file system itself gives bytes.
     usage = os.statvfs(path)
     return abs(usage.f_blocks * usage.f_frsize - size.of(host.facts.memory)) <= 2 * usage.f_frsize
-
-
-def _require_right_to_mount() -> None:
-    effective = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
-    if not int(effective, 16) >> _CAP_SYS_ADMIN & 1:
-        raise Failure("this container may not mount a tmpfs.", "Give it one from outside, or grant CAP_SYS_ADMIN.")
 
 
 def _mount(host: Host, path: str, options: tuple[str, ...]) -> None:

@@ -44,11 +44,11 @@ class User(Role):
         for group in self._all_groups():
             if not _group(group):
                 yield Change(f"add the group {group}", partial(host.run, ["groupadd", *self._system_flag(), group]))
-        if account := _account(self.name):
+        if account := find_account(self.name):
             yield from self._modifications(host, account)
         else:
             yield Change(f"add the user {self.name}", partial(self._add, host))
-        if account := _account(self.name):
+        if account := find_account(self.name):
             home = self.home or account.pw_dir
             # Packages give their accounts homes such as /nonexistent, on purpose.
             needs_home = self.home or self.authorized_keys or (not self.system and home.startswith("/home/"))
@@ -107,7 +107,7 @@ def _key_of(line: str) -> str | None:
     return match[2] if match else None
 
 
-def _account(name: str) -> pwd.struct_passwd | None:
+def find_account(name: str) -> pwd.struct_passwd | None:
     try:
         return pwd.getpwnam(name)
     except KeyError:

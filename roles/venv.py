@@ -13,6 +13,7 @@ from hostagent import AbsolutePath, Bundled, Change, CommandFailed, Failure, Hos
 
 from .directory import Directory
 
+_BUNDLES = "/var/lib/hostagent/bundles/"
 _PLAIN = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*)\s*(?:==\s*([0-9]+(?:\.[0-9]+)*))?")
 _NETWORK_TROUBLE = re.compile(
     r"Retrying \(|ConnectionError|timed out|IncompleteRead|ProtocolError|too many \d+ error|\b(429|5\d\d) (Client|Server) Error"
@@ -145,7 +146,8 @@ class Venv(Role):
                     with open(path, "rb") as original:
                         host.files.write(staging + path, original)
             host.files.make_folder(staging, uid=host.uid(self._user(host)))
-            files = [f"--requirement={staging * path.startswith(_BUNDLES)}{path}" for path in self.requirements]
+            copies = [staging + path if path.startswith(_BUNDLES) else path for path in self.requirements]
+            files = [f"--requirement={path}" for path in copies]
             host.retry(partial(self._pip_install, host, [*files, *self.packages]))
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -162,9 +164,6 @@ class Venv(Role):
             if _NETWORK_TROUBLE.search(failure.result.stderr):
                 raise Transient(failure.cause, "Check the package index, and the host's network.") from None
             raise CommandFailed(failure.result, fix=failure.fix or "Check the names and versions.") from None
-
-
-_BUNDLES = "/var/lib/hostagent/bundles/"
 
 
 def _canonical(name: str) -> str:

@@ -14,6 +14,7 @@ from .files import Files
 from .mounts import Mount, read_mounts
 from .retry import retry
 from .state import State
+from .sysfs import CAP_SYS_ADMIN, has_capability
 
 T = TypeVar("T")
 
@@ -39,6 +40,11 @@ class Host:
     @property
     def systemd_running(self) -> bool:
         return os.path.isdir("/run/systemd/system")
+
+    @property
+    def may_mount(self) -> bool:
+        """False in most containers."""
+        return has_capability(CAP_SYS_ADMIN)
 
     def run(
         self,

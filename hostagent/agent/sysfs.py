@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+CAP_IPC_LOCK, CAP_SYS_ADMIN = 14, 21
+
 
 def read_line(path: str | Path) -> str:
     """The file's text, or "" where this kernel, container or user does not have it."""
@@ -13,3 +15,7 @@ def read_line(path: str | Path) -> str:
 
 def boot_id() -> str:
     return read_line("/proc/sys/kernel/random/boot_id")
+
+
+def has_capability(number: int) -> bool:
+    return bool(int(read_line("/proc/self/status").partition("CapEff:")[2].split()[0], 16) >> number & 1)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,19 @@ if TYPE_CHECKING:
 # A run that is over sooner does not pay for importing rich.
 _DELAY_SECONDS = 0.6
 _MOST_ROWS = 12
+
+
+@contextmanager
+def spinner(terminal: Terminal) -> Iterator[Callable[[str], None]]:
+    """Gives a function that says what is happening now. A log gets none of it."""
+    if not terminal.interactive:
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(file=terminal.stream).status("preparing", refresh_per_second=4) as status:
+        yield lambda text: status.update(Text(plain(text)))
 
 
 class LiveView:

@@ -1,0 +1,120 @@
+/* The benchmark's core. core.py mirrors the structures that Python fills in. */
+#pragma once
+#define _GNU_SOURCE
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define EXPORT __attribute__((visibility("default")))
+/* Latencies in nanoseconds: 32 buckets for each power of two. */
+#define BUCKET_BITS 5
+#define BUCKETS (64 << BUCKET_BITS)
+
+typedef uint64_t u64;
+
+/* CUDA's driver calls. Python looks them up, so no toolkit is needed to build this. */
+struct driver {
+    void *context;
+    int (*set_context)(void *context);
+    int (*stream_create)(void **stream, unsigned flags);
+    int (*stream_wait)(void *stream);
+    int (*stream_destroy)(void *stream);
+    int (*event_create)(void **event, unsigned flags);
+    int (*event_record)(void *event, void *stream);
+    int (*event_wait)(void *event);
+    int (*event_destroy)(void *event);
+    int (*to_device)(u64 device, const void *host, size_t bytes, void *stream);
+    int (*to_host)(void *host, u64 device, size_t bytes, void *stream);
+};
+
+/* One sample.
+ *
+ * Each thread has `slots` buffers of `slot_blocks` blocks. If `window` is set, they are staging: a full slot goes with
+ * one copy to the next of the thread's `places` in the window, which is device memory. If not, the slots are the window.
+ */
+struct job {
+    const char *engine;
+    const char *path;
+    u64 open_flags;
+    u64 write, random, submit_singly, wait_for_all, sqpoll, register_buffers;
+    u64 block, file_blocks, depth, threads;
+    u64 slot_blocks, slots, places;
+    u64 buffers, window;
+    const struct driver *driver;
+    void *cufile_handle;
+    ssize_t (*cufile_transfer)(void *handle, void *base, size_t bytes, off_t file_offset, off_t base_offset);
+    u64 seed;
+    u64 stamp;       /* put its offset into each block written */
+    u64 start_ns;    /* on CLOCK_MONOTONIC, so that processes can start together */
+    u64 duration_ns; /* 0: one whole pass */
+    u64 *landed;     /* for each block of the window, the file offset last read into it */
+
+    u64 bytes, began_ns, ended_ns, cpu_ns;
+    u64 histogram[BUCKETS];
+    char error[256];
+};
+
+struct slot {
+    char *data;
+    u64 *offsets;
+    u64 issued, pending;
+    u64 source; /* for a write, where in the window its bytes come from */
+    void *copied;
+    bool copying;
+};
+
+struct request {
+    struct slot *slot;
+    char *data;
+    u64 offset;
+    u64 started_ns; /* 0 if this one is not timed */
+};
+
+struct worker;
+
+/* An engine reports each finished request with `complete`. A call that returns false has called `fail`. */
+struct engine {
+    const char *name;
+    bool (*open)(struct worker *);
+    bool (*queue)(struct worker *, struct request *);
+    /* Submit what is queued, and complete at least `at_least` requests. A blocking engine has none. */
+    bool (*advance)(struct worker *, u64 at_least);
+    void (*close)(struct worker *);
+};
+
+struct worker {
+    struct job *job;
+    struct shared *shared;
+    const struct engine *engine;
+    void *engine_state;
+    u64 number;
+    int fd;
+    char *buffers;
+    void *stream;
+
+    struct slot *slots, *filling;
+    struct slot **free_slots; /* a queue, so that the oldest copy is the one waited for */
+    u64 free_first, free_count, next_place;
+    struct request *requests, **idle;
+    u64 idle_count;
+
+    u64 first, count, position, left, key;
+    u64 now_ns, bytes;
+    u64 histogram[BUCKETS];
+} __attribute__((aligned(128)));
+
+const struct engine *find_engine(const char *name);
+void complete(struct worker *, struct request *, ssize_t result);
+bool fail(struct worker *, const char *format, ...) __attribute__((format(printf, 2, 3)));
+u64 clock_ns(void);
+
+bool open_slots(struct worker *);
+struct slot *take_slot(struct worker *);
+void release_slot(struct worker *, struct slot *);
+bool finish_copies(struct worker *);
+void close_slots(struct worker *);
+
+EXPORT u64 core_shuffle(u64 index, u64 count, u64 key);
+u64 pattern_word(u64 seed, u64 position);
+void stamp_block(char *block, u64 seed, u64 offset, u64 source);

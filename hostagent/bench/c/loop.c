@@ -1,0 +1,207 @@
+/* The job loop, written once for every engine. */
+#include "core.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+/* A blocking engine times one small request in this many: reading the clock would show in the result. */
+#define TIMED_ONE_IN 16
+#define SMALL_BLOCK (64 << 10)
+
+struct shared {
+    atomic_bool failed;
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    u64 arrived, opened_gates;
+};
+
+static u64 read_clock(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+u64 clock_ns(void) { return read_clock(CLOCK_MONOTONIC); }
+
+bool fail(struct worker *w, const char *format, ...) {
+    if (!atomic_exchange(&w->shared->failed, true)) {
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(w->job->error, sizeof w->job->error, format, arguments);
+        va_end(arguments);
+    }
+    return false;
+}
+
+static void record_latency(struct worker *w, u64 ns) {
+    unsigned shift = 63 - __builtin_clzll(ns | 1 << BUCKET_BITS) - BUCKET_BITS;
+    w->histogram[(shift << BUCKET_BITS) + (ns >> shift)]++;
+}
+
+void complete(struct worker *w, struct request *request, ssize_t result) {
+    const struct job *job = w->job;
+    const char *verb = job->write ? "write" : "read";
+    if (result < 0)
+        fail(w, "the %s at offset %" PRIu64 " failed: %s", verb, request->offset, strerror(-result));
+    else if ((u64)result != job->block)
+        fail(w, "a short %s at offset %" PRIu64 ": %zd of %" PRIu64 " bytes", verb, request->offset, result, job->block);
+    else
+        w->bytes += job->block;
+    if (request->started_ns) {
+        if (!w->engine->advance) w->now_ns = clock_ns();
+        record_latency(w, w->now_ns - request->started_ns);
+    }
+    struct slot *slot = request->slot;
+    if (--slot->pending == 0 && slot != w->filling) release_slot(w, slot);
+    w->idle[w->idle_count++] = request;
+}
+
+/* Each thread goes round its slice of the file; a random order is a new permutation each time round. */
+static u64 next_offset(struct worker *w) {
+    const struct job *job = w->job;
+    u64 index = w->first + w->position;
+    if (job->random) index = core_shuffle(index, job->file_blocks, w->key);
+    if (++w->position == w->count) {
+        w->position = 0;
+        w->key = pattern_word(w->key, 0);
+    }
+    return index * job->block;
+}
+
+static struct request *next_request(struct worker *w) {
+    const struct job *job = w->job;
+    if (!w->idle_count || !(w->filling || (w->filling = take_slot(w)))) return NULL;
+    struct slot *slot = w->filling;
+    struct request *request = w->idle[--w->idle_count];
+    u64 within = slot->issued * job->block;
+    *request = (struct request){.slot = slot, .data = slot->data + within, .offset = next_offset(w)};
+    if (job->stamp) stamp_block(request->data, job->seed, request->offset, slot->source + within);
+    slot->offsets[slot->issued] = request->offset;
+    slot->pending++;
+    if (++slot->issued == job->slot_blocks) w->filling = NULL;
+    w->left--;
+    return request;
+}
+
+static void transfer(struct worker *w) {
+    const struct job *job = w->job;
+    const struct engine *engine = w->engine;
+    u64 deadline = job->duration_ns ? job->began_ns + job->duration_ns : UINT64_MAX;
+    u64 untimed = !engine->advance && job->block < SMALL_BLOCK ? TIMED_ONE_IN - 1 : 0;
+    for (u64 i = 0; i < job->slots; i++) release_slot(w, &w->slots[i]);
+    while (w->left || w->idle_count < job->depth) {
+        struct request *request;
+        for (u64 batch = 0; batch < job->depth && w->left && (request = next_request(w)); batch++) {
+            /* A fixed stride would always time, or never time, the first request of a slot. */
+            if (!untimed || !(pattern_word(0, w->left) & untimed)) request->started_ns = w->now_ns = clock_ns();
+            if (!engine->queue(w, request)) return;
+            if (job->submit_singly && engine->advance && !engine->advance(w, 0)) return;
+        }
+        u64 in_flight = job->depth - w->idle_count;
+        if (in_flight && !engine->advance(w, job->wait_for_all || !w->left ? in_flight : 1)) return;
+        if (w->now_ns >= deadline || atomic_load_explicit(&w->shared->failed, memory_order_relaxed)) w->left = 0;
+    }
+    if (w->filling) release_slot(w, w->filling);
+}
+
+static bool open_worker(struct worker *w) {
+    const struct job *job = w->job;
+    w->first = job->file_blocks * w->number / job->threads;
+    w->count = job->file_blocks * (w->number + 1) / job->threads - w->first;
+    w->key = pattern_word(job->seed, 0);
+    w->left = job->duration_ns ? UINT64_MAX : w->count;
+    /* A timed sample starts somewhere new, so that it does not find the last one's blocks in the disk's cache. */
+    w->position = job->duration_ns ? w->key % w->count : 0;
+    w->requests = calloc(job->depth, sizeof *w->requests);
+    w->idle = calloc(job->depth, sizeof *w->idle);
+    if (!w->requests || !w->idle) return fail(w, "out of memory");
+    for (; w->idle_count < job->depth; w->idle_count++) w->idle[w->idle_count] = &w->requests[w->idle_count];
+    /* Threads that shared a descriptor would fight over its reference count. */
+    if ((w->fd = open(job->path, job->open_flags | O_CLOEXEC)) < 0) return fail(w, "cannot open the file: %s", strerror(errno));
+    return open_slots(w) && (!w->engine->open || w->engine->open(w));
+}
+
+static void pass_gate(struct shared *shared, u64 gate) {
+    pthread_mutex_lock(&shared->lock);
+    shared->arrived++;
+    pthread_cond_broadcast(&shared->changed);
+    while (shared->opened_gates < gate) pthread_cond_wait(&shared->changed, &shared->lock);
+    pthread_mutex_unlock(&shared->lock);
+}
+
+static void await_arrivals(struct shared *shared, u64 threads) {
+    pthread_mutex_lock(&shared->lock);
+    while (shared->arrived < threads) pthread_cond_wait(&shared->changed, &shared->lock);
+    shared->arrived = 0;
+    pthread_mutex_unlock(&shared->lock);
+}
+
+static void open_gate(struct shared *shared) {
+    pthread_mutex_lock(&shared->lock);
+    shared->opened_gates++;
+    pthread_cond_broadcast(&shared->changed);
+    pthread_mutex_unlock(&shared->lock);
+}
+
+/* The two gates keep setting up and tearing down out of the timed part. */
+static void *work(void *argument) {
+    struct worker *w = argument;
+    open_worker(w);
+    pass_gate(w->shared, 1);
+    if (!w->shared->failed) {
+        transfer(w);
+        finish_copies(w);
+    }
+    pass_gate(w->shared, 2);
+    if (w->engine_state) w->engine->close(w);
+    close_slots(w);
+    if (w->fd >= 0) close(w->fd);
+    free(w->requests);
+    free(w->idle);
+    return NULL;
+}
+
+/* Run one sample. On failure `job->error` says why. */
+EXPORT void core_run(struct job *job) {
+    struct shared shared = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    const struct engine *engine = find_engine(job->engine);
+    struct worker *workers = aligned_alloc(_Alignof(struct worker), job->threads * sizeof *workers);
+    pthread_t *threads = calloc(job->threads, sizeof *threads);
+    u64 started = 0;
+    if (!engine || !workers || !threads) fail(&(struct worker){.job = job, .shared = &shared}, engine ? "out of memory" : "no such engine");
+    for (; !shared.failed && started < job->threads; started++) {
+        workers[started] = (struct worker){.job = job, .shared = &shared, .engine = engine, .number = started, .fd = -1};
+        int error = pthread_create(&threads[started], NULL, work, &workers[started]);
+        if (error) {
+            fail(&workers[started], "cannot start thread %" PRIu64 ": %s", started + 1, strerror(error));
+            break;
+        }
+    }
+    await_arrivals(&shared, started);
+    struct timespec start = {job->start_ns / 1000000000, job->start_ns % 1000000000};
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &start, NULL) == EINTR) continue;
+    u64 cpu_before = read_clock(CLOCK_PROCESS_CPUTIME_ID);
+    job->began_ns = clock_ns();
+    open_gate(&shared);
+    await_arrivals(&shared, started);
+    if (job->write && !shared.failed && fdatasync(workers->fd)) fail(workers, "the final flush failed: %s", strerror(errno));
+    job->ended_ns = clock_ns();
+    job->cpu_ns = read_clock(CLOCK_PROCESS_CPUTIME_ID) - cpu_before;
+    open_gate(&shared);
+    for (u64 i = 0; i < started; i++) {
+        pthread_join(threads[i], NULL);
+        job->bytes += workers[i].bytes;
+        for (u64 bucket = 0; bucket < BUCKETS; bucket++) job->histogram[bucket] += workers[i].histogram[bucket];
+    }
+    free(workers);
+    free(threads);
+}

@@ -1,0 +1,82 @@
+/* A thread's buffers, and their copies to and from the device. */
+#include "core.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { STREAM_NON_BLOCKING = 1, EVENT_DISABLE_TIMING = 2 };
+
+static bool cuda(struct worker *w, const char *what, int code) {
+    return code == 0 || fail(w, "CUDA error %d while %s", code, what);
+}
+
+/* Start the copy between the slot and this thread's next place in the window, and return that place. */
+static u64 start_copy(struct worker *w, struct slot *slot, u64 blocks) {
+    const struct job *job = w->job;
+    const struct driver *driver = job->driver;
+    u64 place = w->number * job->places + w->next_place;
+    u64 device = job->window + place * job->slot_blocks * job->block, bytes = blocks * job->block;
+    if (++w->next_place == job->places) w->next_place = 0;
+    int code = job->write ? driver->to_host(slot->data, device, bytes, w->stream)
+                          : driver->to_device(device, slot->data, bytes, w->stream);
+    slot->copying = cuda(w, "copying", code) && cuda(w, "marking a copy", driver->event_record(slot->copied, w->stream));
+    return place;
+}
+
+/* All of the slot's requests are done: send a read on, or fetch the next bytes to write. */
+void release_slot(struct worker *w, struct slot *slot) {
+    const struct job *job = w->job;
+    u64 place = w->number * job->slots + (slot - w->slots);
+    if (job->window && (job->write || slot->issued)) place = start_copy(w, slot, job->write ? job->slot_blocks : slot->issued);
+    if (job->write)
+        slot->source = place * job->slot_blocks * job->block;
+    else
+        memcpy(job->landed + place * job->slot_blocks, slot->offsets, slot->issued * sizeof(u64));
+    slot->issued = 0;
+    u64 end = w->free_first + w->free_count++;
+    w->free_slots[end < job->slots ? end : end - job->slots] = slot;
+}
+
+/* NULL if every slot has requests in flight, or on failure. */
+struct slot *take_slot(struct worker *w) {
+    if (!w->free_count) return NULL;
+    struct slot *slot = w->free_slots[w->free_first];
+    if (slot->copying && !cuda(w, "waiting for a copy", w->job->driver->event_wait(slot->copied))) return NULL;
+    slot->copying = false;
+    w->free_count--;
+    if (++w->free_first == w->job->slots) w->free_first = 0;
+    return slot;
+}
+
+bool open_slots(struct worker *w) {
+    const struct job *job = w->job;
+    const struct driver *driver = job->driver;
+    u64 slot_bytes = job->slot_blocks * job->block;
+    w->buffers = (char *)job->buffers + w->number * job->slots * slot_bytes;
+    w->slots = calloc(job->slots, sizeof *w->slots);
+    w->free_slots = calloc(job->slots, sizeof *w->free_slots);
+    if (!w->slots || !w->free_slots) return fail(w, "out of memory");
+    if (driver && !cuda(w, "joining the context", driver->set_context(driver->context))) return false;
+    if (job->window && !cuda(w, "making a stream", driver->stream_create(&w->stream, STREAM_NON_BLOCKING))) return false;
+    for (u64 i = 0; i < job->slots; i++) {
+        struct slot *slot = &w->slots[i];
+        slot->data = w->buffers + i * slot_bytes;
+        if (!(slot->offsets = calloc(job->slot_blocks, sizeof(u64)))) return fail(w, "out of memory");
+        if (job->window && !cuda(w, "making an event", driver->event_create(&slot->copied, EVENT_DISABLE_TIMING))) return false;
+    }
+    return true;
+}
+
+bool finish_copies(struct worker *w) {
+    return !w->stream || cuda(w, "finishing the copies", w->job->driver->stream_wait(w->stream));
+}
+
+void close_slots(struct worker *w) {
+    for (u64 i = 0; w->slots && i < w->job->slots; i++) {
+        if (w->slots[i].copied) w->job->driver->event_destroy(w->slots[i].copied);
+        free(w->slots[i].offsets);
+    }
+    if (w->stream) w->job->driver->stream_destroy(w->stream);
+    free(w->slots);
+    free(w->free_slots);
+}

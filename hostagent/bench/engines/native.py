@@ -1,0 +1,90 @@
+"""posix, libaio and io_uring, on the C core."""
+
+import ctypes
+import os
+import resource
+
+from ...agent.errors import Failure
+from ...agent.sysfs import CAP_IPC_LOCK, has_capability
+from .. import verify
+from ..core import Job, library
+from ..layout import Layout, buffer_bytes, window_bytes
+from ..memory import Device, DeviceBuffer, HostBuffer
+from . import Assignment, Sample
+
+
+class Native:
+    def __init__(self, assignment: Assignment, device: Device | None) -> None:
+        case, layout = assignment.case, Layout.of(assignment.case)
+        self._assignment = assignment
+        self._device = device
+        self._landed = verify.nothing_landed(window_bytes(case) // case.block_size)
+        self._job = Job(
+            engine=b"nothing" if assignment.copies_only else case.engine.encode(),
+            path=os.fsencode(assignment.path),
+            open_flags=assignment.open_flags,
+            write=case.op == "write",
+            stamp=case.op == "write",
+            random=case.pattern == "rand",
+            submit_singly=case.submit == "single",
+            wait_for_all=case.overlap == "sequential",
+            sqpoll=case.sqpoll,
+            register_buffers=_may_lock(buffer_bytes(case) * len(case.members())),
+            block=case.block_size,
+            file_blocks=assignment.blocks,
+            depth=case.queue_depth,
+            threads=case.threads,
+            slot_blocks=layout.slot_blocks,
+            slots=layout.slots,
+            places=layout.places,
+            driver=ctypes.pointer(device.driver) if device else None,
+        )
+        self._staging: HostBuffer | None = None
+        self._window: HostBuffer | DeviceBuffer
+        self._allocate()
+
+    def _allocate(self) -> None:
+        case = self._assignment.case
+        self._window = buffers = HostBuffer(buffer_bytes(case))
+        self._job.buffers = buffers.address
+        self.data_path = "host"
+        if self._device:
+            self._window = self._device.allocate(window_bytes(case))
+            self._device.pin(buffers)
+            self._staging, self._job.window, self.data_path = buffers, self._window.address, "bounce"
+
+    def arm(self, seed: int) -> None:
+        self._job.seed = seed
+        self._landed = verify.nothing_landed(len(self._landed))
+        if self._staging:
+            self._staging.poison()
+        if self._job.write:
+            verify.fill_window(self._window, seed)
+        else:
+            self._window.poison()
+
+    def run(self, start_ns: int, duration_ns: int) -> Sample:
+        job = Job.from_buffer_copy(self._job)
+        job.start_ns, job.duration_ns, job.landed = start_ns, duration_ns, ctypes.addressof(self._landed)
+        library().core_run(job)
+        if job.error:
+            full = b"No space" in job.error
+            raise Failure(f"{job.error.decode()}.", "Free some space, or give a smaller --size." if full else "")
+        latencies = [(bucket, count) for bucket, count in enumerate(job.histogram) if count]
+        return Sample(job.bytes, job.began_ns, job.ended_ns, job.cpu_ns, latencies)
+
+    def wrong_blocks(self) -> int:
+        assignment, job = self._assignment, self._job
+        if job.write:
+            return verify.wrong_writes(assignment.path, assignment.read_flags, job.block, job.file_blocks, job.seed, None)
+        return verify.wrong_reads(self._window, job.block, self._landed, assignment.file_seed, assignment.path)
+
+    def close(self) -> None:
+        if self._device and self._staging:
+            self._device.unpin(self._staging)
+
+
+def _may_lock(size: int) -> bool:
+    """Rings count against the same limit, so buffers that nearly fill it would leave the next thread with no ring."""
+    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    return limit == resource.RLIM_INFINITY or size <= limit // 2 or has_capability(CAP_IPC_LOCK)

@@ -1,0 +1,56 @@
+"""The host, as a result file records it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..agent.facts import Facts, as_json
+from ..agent.mounts import mount_holding
+from ..agent.sysfs import read_line
+from ..agent.version import __version__
+
+_CPUS = Path("/sys/devices/system/cpu")
+
+
+def host_report(places: Iterable[str]) -> dict[str, Any]:
+    cpu_model = read_line("/proc/cpuinfo").partition("model name")[2].partition("\n")[0].lstrip("\t :")
+    return as_json(Facts()) | {
+        "hostagent": __version__,
+        "cpu_model": cpu_model or None,
+        "cpu_cores": psutil.cpu_count(logical=False),
+        "numa_nodes": len(list(Path("/sys/devices/system/node").glob("node[0-9]*"))) or 1,
+        "load": round(psutil.getloadavg()[0], 2),
+        "memory_available": psutil.virtual_memory().available,
+        "tuning": _tuning(),
+        "storage": [_storage(place) for place in dict.fromkeys(places)],
+    }
+
+
+def _tuning() -> dict[str, str | None]:
+    no_turbo, boost = read_line(_CPUS / "intel_pstate/no_turbo"), read_line(_CPUS / "cpufreq/boost")
+    huge_pages = read_line("/sys/kernel/mm/transparent_hugepage/enabled").partition("[")[2].partition("]")[0]
+    return {
+        "governor": read_line(_CPUS / "cpu0/cpufreq/scaling_governor") or None,
+        "turbo": {"0": "on", "1": "off"}.get(no_turbo) or {"0": "off", "1": "on"}.get(boost),
+        "smt": read_line(_CPUS / "smt/control") or None,
+        "huge_pages": huge_pages or None,
+    }
+
+
+def _storage(place: str) -> dict[str, Any]:
+    mount, number = mount_holding(place), os.stat(place).st_dev
+    disk = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
+    disk = disk.parent if (disk / "partition").exists() else disk
+    nodes = (read_line(folder / "numa_node") for folder in disk.parents)
+    return {
+        "path": place,
+        "file_system": mount.type,
+        "device": mount.source,
+        "capacity": psutil.disk_usage(place).total,
+        "model": read_line(disk / "device/model") or None,
+        "firmware": read_line(disk / "device/firmware_rev") or read_line(disk / "device/rev") or None,
+        "numa_node": next((int(node) for node in nodes if node.isdecimal()), None),
+    }

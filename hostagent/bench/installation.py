@@ -1,0 +1,61 @@
+"""The root-owned copy of hostagent that the service and the `hostagent` command run."""
+
+import compileall
+import hashlib
+import os
+import shutil
+from collections.abc import Sequence
+
+from ..agent import gpus
+from ..agent.errors import Failure, Missing
+from ..agent.files import Files
+from ..agent.paths import FULL_TIER, PACKAGE, UNIT_TEMPLATES, package_files
+from ..agent.templates import render
+from . import build
+
+USER = "hostagent-bench"
+VENV, CODE, REQUEST = FULL_TIER / "venv", FULL_TIER / "code", FULL_TIER / "bench.json"
+COMMAND, SERVICE = FULL_TIER / "bin/hostagent", FULL_TIER / "bin/bench-service"
+CACHE = f"/var/cache/{USER}"
+ENVIRONMENT = {"HOME": CACHE, "XDG_CACHE_HOME": CACHE, "TMPDIR": CACHE, "CUPY_CACHE_DIR": f"{CACHE}/cupy"}
+_LIBRARIES = ("invoke>=2.2,<3", "jinja2>=3.1,<4", "psutil>=5.9", "rich>=13", "tomli>=2; python_version < '3.11'")
+
+
+def libraries(found: Sequence[gpus.Gpu]) -> tuple[str, ...]:
+    try:
+        return (*_LIBRARIES, *(gpus.python_packages(list(found)) if found else ()))
+    except Failure as failure:
+        raise Missing(failure.cause, f'{failure.fix} `target = "host"` measures without the GPU.') from None
+
+
+def script(module: str) -> str:
+    return (
+        f"#!{VENV}/bin/python -I\n"
+        "# Written by hostagent. The link is resolved once, so that an upgrade never changes a running program.\n"
+        f"import os, sys\nsys.path.insert(0, os.path.realpath('{CODE}'))\nfrom {module} import main\nmain()\n"
+    )
+
+
+def unit_text(template: str, **names: object) -> str:
+    return str(render((UNIT_TEMPLATES / f"{template}.j2").read_text(), names, typed=False))
+
+
+def is_current() -> bool:
+    core = CODE / build.SHIPPED.relative_to(PACKAGE.parent) / build.library_name()
+    copies = ((CODE / name, original) for name, original in package_files().items())
+    return core.is_file() and all(copy.is_file() and copy.read_bytes() == original.read_bytes() for copy, original in copies)
+
+
+def install() -> None:
+    files = package_files()
+    previous = CODE.resolve()
+    digest = hashlib.sha256(os.fsencode(previous) + b"".join(path.read_bytes() for path in files.values())).hexdigest()
+    folder = FULL_TIER / f"code-{digest[:12]}"
+    shutil.rmtree(folder, ignore_errors=True)
+    for name, original in files.items():
+        Files().write(str(folder / name), original.read_text("utf-8"))
+    build.compile_into(folder / build.SHIPPED.relative_to(PACKAGE.parent))
+    compileall.compile_dir(folder, quiet=1)  # the service's user cannot write here
+    Files().link(str(CODE), folder.name)
+    for old in set(FULL_TIER.glob(f"code-{'[0-9a-f]' * 12}")) - {folder, previous}:
+        shutil.rmtree(old)

@@ -1,0 +1,43 @@
+"""How much staging and window a case gets. Neither depends on the file's size."""
+
+from dataclasses import dataclass
+
+from .case import Case
+
+_WINDOW_BYTES = 128 << 20
+# One copy for this many bytes: fewer cost driver calls, and more fall out of the CPU's cache.
+_SLOT_BYTES = 2 << 20
+# Besides those that requests are filling: one on its way to the device, and one ready.
+_SPARE_SLOTS = 2
+
+
+@dataclass(frozen=True)
+class Layout:
+    """For each thread. See struct job in c/core.h."""
+
+    slot_blocks: int
+    slots: int
+    places: int
+
+    @classmethod
+    def of(cls, case: Case) -> "Layout":
+        threads, depth = case.threads or 1, case.queue_depth or 1
+        if case.target == "host":
+            return cls(1, depth, depth)
+        if case.engine in ("cufile", "kvikio"):
+            places = max(min(_WINDOW_BYTES // (threads * case.block_size), 1024), depth, 2)
+            return cls(1, places, places)
+        slot_blocks = max(_SLOT_BYTES // case.block_size, 1)
+        slots = -(-depth // slot_blocks) + _SPARE_SLOTS
+        # One more than the slots, so that a slot meets a new place each time and a stale one shows.
+        return cls(slot_blocks, slots, slots + 1)
+
+
+def buffer_bytes(case: Case) -> int:
+    layout = Layout.of(case)
+    return (case.threads or 1) * layout.slots * layout.slot_blocks * case.block_size
+
+
+def window_bytes(case: Case) -> int:
+    layout = Layout.of(case)
+    return (case.threads or 1) * layout.places * layout.slot_blocks * case.block_size

@@ -1,0 +1,66 @@
+"""What the `benchmark` role asks of the service, and whether a result answers it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..agent.errors import Failure, nearest
+from ..agent.paths import RESULTS
+from . import results
+from .case import Case
+from .grid import cases_of
+
+SCHEMA = 1
+
+
+@dataclass(frozen=True)
+class Request:
+    dir: str
+    size: int
+    engine: str
+    target: str
+    gpus: list[int]
+    seconds: float
+    floor: dict[str, float]
+
+    def cases(self) -> list[Case]:
+        fixed = {"dirs": (self.dir,), "size": self.size, "target": self.target, "gpus": self.gpus, "seconds": self.seconds}
+        return cases_of(fixed, {"engine": [self.engine]})
+
+    def check_floor(self) -> None:
+        names = {case.name for case in self.cases()}
+        for name in self.floor:
+            if name not in names:
+                raise Failure(f"`floor` names `{name}`, which is no case of this benchmark.", nearest(name, names))
+
+    def parameters(self) -> dict[str, Any]:
+        """What decides the figures. A new floor needs no new run."""
+        return {name: value for name, value in asdict(self).items() if name != "floor"}
+
+    def newest_result(self, facts: Mapping[str, Any], complain: Callable[[str], None]) -> results.Document | None:
+        documents = results.newest_first(RESULTS, complain)
+        mine = (document for document in documents if document.get("request") == self.parameters())
+        return next((document for document in mine if _machine(document["host"]) == _machine(facts)), None)
+
+    def complaints(self, document: results.Document) -> list[str]:
+        """Why the result does not pass; empty if it does."""
+        found = document["results"]
+        excused = ("ok", "unavailable") if self.engine == "all" else ("ok",)
+        complaints = [f"{each['case']} on {each['engine']}: {each['reason']}" for each in found if each["status"] not in excused]
+        for name, floor in self.floor.items():
+            ran = [each for each in found if each["case"] == name and each["status"] == "ok"]
+            best = max(ran, key=lambda each: each["mib_per_s"], default=None)
+            if not best:
+                complaints.append(f"{name} has a floor, but could not run.")
+            elif best["target"] == "host" and self.target != "host" and document["host"]["gpus"]:
+                complaints.append(f"{name} was measured into host memory, although the host has a GPU.")
+            elif best["mib_per_s"] < floor:
+                complaints.append(f"{name} reached {best['mib_per_s']:,.0f} MiB/s, below its floor of {floor:,.0f}.")
+        return complaints
+
+
+def _machine(facts: Mapping[str, Any]) -> list[Any]:
+    """A result baked into an image, or from before a new kernel or GPU, is of another machine."""
+    gpus = [(gpu["uuid"], gpu["driver"]) for gpu in facts.get("gpus", ())]
+    # The kernel finds a little more or less memory at each boot.
+    return [*map(facts.get, ("machine_id", "hostname", "kernel")), round(facts.get("memory", 0) / 2**30), gpus]

@@ -1,0 +1,53 @@
+"""Result files: one run a file."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..agent import stored
+from ..agent.errors import Failure, explain
+
+SCHEMA = 1
+KEPT = 1000
+# Numbers, unlike times, keep their order when the clock jumps.
+_OWN_NAME = re.compile(r"([0-9]{6,})-[0-9]{8}T[0-9]{6}Z\.json")
+
+Document = dict[str, Any]
+
+
+def load(path: Path) -> Document:
+    document = stored.load(path, SCHEMA)
+    if document is None:
+        raise Failure(f"there is no {path}.", "Check the path.")
+    if not isinstance(document.get("results"), list) or not isinstance(document.get("host"), dict):
+        raise stored.Damaged(f"{path} is not a result file: it lacks `host` or `results`.", "Remove it.")
+    return document
+
+
+def _own_files(folder: Path) -> list[tuple[int, Path]]:
+    matches = map(_OWN_NAME.fullmatch, os.listdir(folder) if folder.is_dir() else ())
+    return sorted((int(match[1]), folder / match[0]) for match in matches if match)
+
+
+def newest_first(folder: Path, complain: Callable[[str], None]) -> Iterator[Document]:
+    for _, path in reversed(_own_files(folder)):
+        try:
+            yield load(path)
+        except (Failure, OSError) as failure:
+            complain(f"skipped: {explain(failure)}")
+
+
+def save(document: Document, path: Path) -> Path:
+    """Write to `path`, or to the next numbered file if it is a folder."""
+    if path.is_dir():
+        number = max((number for number, _ in _own_files(path)), default=0) + 1
+        path /= f"{number:06}-{re.sub('[-:]', '', document['started'])}.json"
+    stored.save(path, document, 0o644)
+    return path
+
+
+def prune(folder: Path, kept: int = KEPT) -> None:
+    for _, path in _own_files(folder)[:-kept]:
+        path.unlink()

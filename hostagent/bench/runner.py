@@ -1,0 +1,137 @@
+"""Run cases, and keep their files and processes from one to the next."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from ..agent.errors import Failure
+from . import kernel
+from .admission import Admission
+from .candidates import candidates
+from .case import CORE_ENGINES, TORCH_ENGINES, Case, Unavailable
+from .core import library
+from .outcome import Result, measured, unmeasured
+from .scratch import ScratchFiles
+from .team import Round, Team
+from .workers import Workers
+
+_RACE_SECONDS = 0.15
+_WARM_UP_SECONDS = 0.25
+# A heavier setting must win by more than noise: it costs latency and CPU.
+_WORTH_HAVING = 1.02
+_NO_COMPATIBILITY_MODE = {"CUFILE_ALLOW_COMPAT_MODE": "false", "CUFILE_FORCE_COMPAT_MODE": "false"}
+
+
+class Runner:
+    def __init__(self, tell: Callable[[str], None] = lambda _: None) -> None:
+        self.admission = Admission()
+        self.tell = tell
+        self.works = functools.cache(kernel.works)
+        self._files = ScratchFiles()
+        self._workers = Workers()
+        self._has_gds: dict[tuple[object, ...], bool] = {}
+
+    def __enter__(self) -> "Runner":
+        library()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._workers.end()
+        self._files.close()
+
+    def run(self, case: Case) -> Result:
+        """Measure an admitted case. A failure is a result too."""
+        try:
+            case = self.settle(case)
+            with self.team(case) as team:
+                self.tell(f"{case.name}, {case.engine}: warming up")
+                team.sample(min(case.seconds, _WARM_UP_SECONDS))
+                rounds = [self._verified_round(team, number) for number in range(case.repeats)]
+            return measured(case, rounds, [self.admission.storage(case, place) for place in case.places], team.data_path)
+        except Failure as failure:
+            return unmeasured(case, failure)
+
+    def settle(self, case: Case) -> Case:
+        """Choose what the case leaves open, by a race of two rounds."""
+        self._check_engine(case)
+        field = candidates(case, self.works)
+        if len(field) == 1:
+            return field[0]
+        self.tell(f"{case.name}: choosing the settings")
+        seconds = min(case.seconds, _RACE_SECONDS)
+        speeds = {candidate: self._try(candidate, seconds) for candidate in field}
+        close = [candidate for candidate in field if speeds[candidate] >= 0.7 * max(speeds.values())]
+        # Backwards and for longer, because a cloud disk that has rested is quick for whoever goes first.
+        if len(close) > 1:
+            speeds = {candidate: self._try(candidate, 2 * seconds) + speeds[candidate] / 2 for candidate in close[::-1]}
+        return next(candidate for candidate in close if speeds[candidate] * _WORTH_HAVING >= max(speeds.values()))
+
+    def glance(self, case: Case, seconds: float, count: int = 1, *, copies_only: bool = False) -> list[Round]:
+        """Timed samples of a settled case, not verified: for choosing and comparing, never for reporting."""
+        with self.team(case, copies_only=copies_only) as team:
+            return [team.sample(seconds) for _ in range(count)]
+
+    @contextlib.contextmanager
+    def team(self, case: Case, *, copies_only: bool = False, strict: bool | None = None) -> Iterator[Team]:
+        self._check_engine(case)
+        strict = self._gds_works(case) if strict is None else strict
+        members = case.members()
+        storages = [self.admission.storage(case, place) for place, _ in members]
+        files: Sequence[tuple[str, int | None]] = [(str(case.file), None)] * len(members)
+        if not case.file:
+            assert case.size
+            to_read = case.op == "read" and case.engine not in TORCH_ENGINES
+            files = [(each.path, each.seed) for each in self._files.provide(storages, case.size, to_read=to_read)]
+        family = "core" if case.engine in CORE_ENGINES else case.engine
+        environment = _NO_COMPATIBILITY_MODE if strict else {}
+        team = Team(case, [self._workers.get((family, n, gpu), environment) for n, (_, gpu) in enumerate(members)])
+        common = {"case": case.as_json(), "size": case.size, "strict": strict, "copies_only": copies_only}
+        try:
+            team.open(
+                [
+                    common | {"gpu": gpu, "path": path, "file_seed": seed, "direct": storage.direct}
+                    for (_, gpu), (path, seed), storage in zip(members, files, storages, strict=True)
+                ]
+            )
+            yield team
+            team.close()
+        except BaseException:
+            self._workers.end(*team.workers)
+            raise
+
+    def _try(self, candidate: Case, seconds: float) -> float:
+        try:
+            return self.glance(candidate, seconds)[0].mib_per_s
+        except Failure:
+            return 0  # if they all fail, the first runs and says why
+
+    def _verified_round(self, team: Team, number: int) -> Round:
+        case = team.case
+        self.tell(f"{case.name}, {case.engine}: sample {number + 1} of {case.repeats}")
+        sample = team.sample(None if case.op == "write" else case.seconds)
+        team.verify()
+        return sample
+
+    def _check_engine(self, case: Case) -> None:
+        if case.engine in kernel.PROBES and not self.works(case.engine):
+            kernel.PROBES[case.engine]()
+        if case.engine in ("kvikio", "cufile") and case.target == "host":
+            raise Unavailable(f"{case.engine} is for GPU memory, and the target is host memory.", "Run it with a GPU.")
+        if case.engine == "torch_fast" and case.op == "read":
+            raise Unavailable("torch_fast only writes.", "Give --op write, or --engine torch.")
+
+    def _gds_works(self, case: Case) -> bool:
+        """cuFile falls back in silence. The proof is a verified read in a process where it may not."""
+        if case.engine not in ("kvikio", "cufile"):
+            return False
+        key = case.engine, case.places, case.gpus
+        if key not in self._has_gds:
+            try:
+                with self.team(replace(case, op="read"), strict=True) as team:
+                    team.sample(0.01)
+                    team.verify()
+                self._has_gds[key] = True
+            except Failure:
+                self._has_gds[key] = False
+        return self._has_gds[key]

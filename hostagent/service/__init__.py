@@ -1,0 +1,1 @@
+"""What hostagent-bench.service runs."""

@@ -1,0 +1,136 @@
+"""The flags that bench, sweep and tune share, and where their results go."""
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..agent.errors import Failure
+from ..agent.values import parse_bytes, show
+from ._command import Call, comma_list, flag, whole_number
+
+if TYPE_CHECKING:
+    from ..bench.case import Case
+    from ..bench.runner import Runner
+
+NO_RESULTS: dict[str, Any] = {"results": []}
+
+
+@dataclass(frozen=True)
+class CaseFlags:
+    dir: str | None = flag("Folders for the scratch file; several run at once. Default: /var/tmp.")
+    file: str | None = flag("An existing file, which is only read.")
+    engine: str | None = flag("auto, all, posix, libaio, io_uring, kvikio, cufile, torch or torch_fast.")
+    op: str | None = flag("read or write.")
+    pattern: str | None = flag("seq or rand.")
+    target: str | None = flag("auto, gpu or host.")
+    gpu: str | None = flag("A GPU's number; several run at once.")
+    size: str | None = flag("Of each file. Default: 1G.")
+    block_size: str | None = flag("Such as 4K or 4M.")
+    queue_depth: str | None = flag("Requests in flight for each thread.")
+    threads: str | None = flag("Threads, each with a slice of the file.")
+    processes: str | None = flag("Processes, each with its own file.")
+    repeats: str | None = flag("Samples of each case.")
+    seconds: str | None = flag("The length of a sample of reads. Default: 1.")
+    submit: str | None = flag("single or block: one system call for each request, or for each batch.")
+    overlap: str | None = flag("overlap or sequential: top up as requests finish, or wait for the whole batch.")
+    sqpoll: bool = flag("io_uring's kernel polling.", False)
+    torch_format: str | None = flag("legacy or zip.")
+    buffer_size: str | None = flag("The pinned buffer of torch_fast. Default: 64M.")
+    out: str | None = flag("A result file, or a folder for one.")
+
+    def cases(self, **default_axes: list[Any]) -> list["Case"]:
+        from ..bench.grid import cases_of
+
+        return cases_of(self.fixed(), default_axes | self.axes())
+
+    def fixed(self) -> dict[str, Any]:
+        if self.dir is not None and self.file is not None:
+            raise Failure("--dir and --file do not go together.", "Give one.")
+        fixed: dict[str, Any] = {"sqpoll": self.sqpoll}
+        if self.file is not None:
+            fixed["file"] = os.path.expanduser(self.file)
+        if self.dir is not None:
+            folders = [self.dir] if os.path.isdir(self.dir) else comma_list("dir", self.dir)
+            fixed["dirs"] = tuple(map(os.path.expanduser, folders))
+        if self.gpu is not None:
+            fixed["gpus"] = tuple(whole_number("gpu", number, least=0) for number in comma_list("gpu", self.gpu))
+        return fixed
+
+    def axes(self) -> dict[str, list[Any]]:
+        from ..bench.case import CHOICES
+
+        readers: dict[str, Callable[[str, str], Any]] = {
+            **dict.fromkeys(CHOICES, _choice),
+            **dict.fromkeys(["size", "block_size", "buffer_size"], _size),
+            **dict.fromkeys(["queue_depth", "threads", "processes", "repeats"], whole_number),
+            "seconds": _seconds,
+        }
+        return {
+            name: list(map(partial(read, name.replace("_", "-")), comma_list(name.replace("_", "-"), text)))
+            for name, read in readers.items()
+            if (text := getattr(self, name)) is not None
+        }
+
+    def output(self) -> Path | None:
+        """Where the result goes. A bad place is refused now, and not after the run."""
+        from ..bench import results
+        from ..bench.storage import nameless_file
+
+        if self.out is None:
+            return None
+        path = Path(self.out).expanduser().resolve()
+        folder = path if self.out.endswith("/") or path.is_dir() else path.parent
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            nameless_file(str(folder)).close()
+            if path.exists() and not path.is_dir():
+                results.load(path)
+        except Failure:
+            cause = f"{path} exists and is not a result file" if os.access(folder, os.W_OK) else f"cannot write in {folder}"
+            raise Failure(f"--out: {cause}.", "Give another path.") from None
+        return path
+
+
+def _choice(name: str, text: str) -> str:
+    from ..bench.case import check_choice
+
+    check_choice(name.replace("-", "_"), text.lower(), ("all",) if name == "engine" else ())
+    return text.lower()
+
+
+def _size(name: str, text: str) -> int:
+    try:
+        return parse_bytes(text)
+    except Failure as failure:
+        raise failure.at(f"--{name}") from None
+
+
+def _seconds(name: str, text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if math.isfinite(seconds := float(text)) and 0.001 <= seconds <= 86400:
+            return seconds
+    raise Failure(f"--{name} is {show(text)}.", "Give a number from 0.001 to 86400.")
+
+
+@contextlib.contextmanager
+def running(call: Call, tell: Callable[[str], None] | None = None) -> Iterator["Runner"]:
+    """A runner that has the machine to itself, and shows what it is doing."""
+    from ..bench.runner import Runner
+    from ..bench.turns import own_turn
+    from ..report.live import spinner
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(own_turn(call.terminal.say))
+        yield stack.enter_context(Runner(tell or stack.enter_context(spinner(call.terminal))))
+
+
+def list_cases(call: Call, cases: list["Case"]) -> None:
+    """For --dry."""
+    call.answer(results=[], cases=[case.as_json() for case in cases])
+    rows = [(case.name, case.engine, case.threads or "auto", case.queue_depth or "auto") for case in cases]
+    call.terminal.table(["case", "engine", "threads", "depth"], rows)

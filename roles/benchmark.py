@@ -1,0 +1,155 @@
+import grp
+import json
+import os
+import stat
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+from hostagent import AbsolutePath, ByteCount, Change, Failure, Host, Require, Role, Watched
+from hostagent.agent.facts import as_json
+from hostagent.agent.paths import RESULTS
+from hostagent.bench import installation
+from hostagent.bench.installation import USER
+from hostagent.bench.request import SCHEMA, Request
+
+from . import _systemd
+from .check import Check
+from .directory import Directory
+from .file import File
+from .packages import Packages
+from .service import Service
+from .symlink import Symlink
+from .user import User, find_account
+from .venv import Venv
+
+_SERVICE, _TIMER = "hostagent-bench.service", "hostagent-bench.timer"
+_PUBLIC_COMMAND = "/usr/local/bin/hostagent"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark(Role):
+    """Install the `hostagent` command and the benchmark service, and see that the host has a passing result.
+
+    The suite runs again unless the newest result for these parameters and this machine passes. With a GPU it
+    installs the CuPy and KvikIO that match the driver. With no systemd running, the suite runs directly.
+    """
+
+    dir: AbsolutePath = "/var/lib/hostagent-bench"
+    """The folder to measure. If it exists and the benchmark's user may not write there, a subfolder is made."""
+    size: ByteCount = 1 << 30
+    """Of the scratch file."""
+    engine: Literal["auto", "all", "posix", "libaio", "io_uring", "kvikio", "cufile", "torch"] = "auto"
+    """As `bench --engine`."""
+    target: Literal["auto", "gpu", "host"] = "auto"
+    """`auto` is the GPU if there is one."""
+    gpu: int | tuple[int, ...] = ()
+    """A GPU's number, or several to run at once. Default: 0."""
+    schedule: str = "daily"
+    """When the timer runs it, as `OnCalendar`, up to 10 minutes late. Empty: never."""
+    floor: Mapping[str, float] = field(default_factory=dict)
+    """The least MiB/s for each case, such as `{ seq_4m = 2000 }`."""
+    seconds: float = 1
+    """The length of each sample."""
+    timeout: int = 3600
+    """Seconds after which a run is stopped."""
+
+    def __post_init__(self) -> None:
+        self._request(self.dir).check_floor()
+        _systemd.escape(self.dir + self.schedule)
+        if self.size < 4 << 20 or self.timeout <= 0:
+            raise Failure("`size` must be at least 4M, and `timeout` above 0.", "Mend the number.")
+
+    def changes(self, host: Host) -> Iterator[Change | Require | Role | Watched]:
+        self._check_schedule(host)
+        request = self._request(self._scratch_folder(host))
+        yield from self._software(host, request)
+        yield from self._units(host, request)
+        result = self._result(host, request)
+        if not result or request.complaints(result):
+            yield Change("run the benchmark", partial(self._run, host, request))
+        yield Require("the benchmark passes", partial(self._passes, host, request))
+
+    def _request(self, folder: str) -> Request:
+        gpus = [self.gpu] if isinstance(self.gpu, int) else list(self.gpu)
+        return Request(folder, self.size, self.engine, self.target, gpus, self.seconds, dict(self.floor))
+
+    def _check_schedule(self, host: Host) -> None:
+        command = ["systemd-analyze", "calendar", "--", self.schedule]
+        if self.schedule and host.which(command[0]) and not host.run(command, check=False).ok:
+            raise Failure(f"`{self.schedule}` is not a schedule.", 'Write one such as "daily" or "Mon *-*-* 03:00".')
+
+    def _scratch_folder(self, host: Host) -> str:
+        """A folder that was there before keeps its owner."""
+        found = host.files.stat_folder(self.dir)
+        if not found or found.st_mode & stat.S_IWOTH or found.st_uid == getattr(find_account(USER), "pw_uid", None):
+            return self.dir
+        return os.path.join(self.dir, USER)
+
+    def _software(self, host: Host, request: Request) -> Iterator[Change | Role]:
+        gpus = [] if self.target == "host" else host.facts.gpus
+        libraries = installation.libraries(gpus)
+        yield Packages(install=("gcc", "libc6-dev", "libaio-dev", "liburing-dev", "python3-venv"))
+        # Some distributions open the GPU's devices only to these groups.
+        groups = tuple(group.gr_name for group in grp.getgrall() if group.gr_name in ("video", "render")) if gpus else ()
+        yield User(name=USER, system=True, groups=groups)
+        if request.dir != self.dir or not host.files.stat_folder(request.dir):
+            yield Directory(path=request.dir, owner=USER)
+        yield Directory(path=str(RESULTS), owner=USER, mode=0o755)
+        yield Venv(path=str(installation.VENV), python=sys.executable, packages=libraries)
+        if not installation.is_current():
+            yield Change(f"install hostagent and build its core in {installation.CODE}", installation.install)
+        for path, module in (installation.COMMAND, "tasks._program"), (installation.SERVICE, "service.bench"):
+            yield File(path=str(path), content=installation.script(f"hostagent.{module}"), mode=0o755)
+        if os.path.exists(_PUBLIC_COMMAND) and host.files.link_target(_PUBLIC_COMMAND) != str(installation.COMMAND):
+            host.note(f"{_PUBLIC_COMMAND} was installed some other way, and stays; ours is {installation.COMMAND}")
+        else:
+            yield Symlink(path=_PUBLIC_COMMAND, target=str(installation.COMMAND))
+        yield Check(require=("o_direct", *(("cuda", "cupy") if gpus else ())), dir=request.dir)
+
+    def _units(self, host: Host, request: Request) -> Iterator[Role | Watched]:
+        document = json.dumps({"schema": SCHEMA, "request": asdict(request)}, indent=1) + "\n"
+        yield File(path=str(installation.REQUEST), content=document, mode=0o644)
+        service = installation.unit_text(
+            _SERVICE,
+            user=USER,
+            program=installation.SERVICE,
+            folder=_systemd.quote(request.dir),
+            writable=" ".join(_systemd.quote(f"-{path}") for path in (request.dir, RESULTS, installation.CACHE)),
+            environment=installation.ENVIRONMENT,
+            timeout=self.timeout,
+        )
+        yield File(path=f"/etc/systemd/system/{_SERVICE}", content=service, mode=0o644)
+        yield Service(name=_SERVICE)
+        timer = installation.unit_text(_TIMER, schedule=_systemd.escape(self.schedule or "daily"))
+        yield Watched(File(path=f"/etc/systemd/system/{_TIMER}", content=timer, mode=0o644))
+        yield Service(name=_TIMER, enabled=bool(self.schedule), state="running" if self.schedule else "stopped")
+
+    def _result(self, host: Host, request: Request) -> dict[str, Any] | None:
+        return request.newest_result(as_json(host.facts), host.note)
+
+    def _run(self, host: Host, request: Request) -> None:
+        before = self._result(host, request)
+        if host.systemd_running:
+            if _systemd.show(host, _SERVICE)["ActiveState"] == "activating":  # with other parameters, perhaps
+                _systemd.run_job(host, "start", _SERVICE, self.timeout + 120)
+            host.run(["systemctl", "reset-failed", _SERVICE], check=False)
+            state = _systemd.run_job(host, "start", _SERVICE, self.timeout + 120)
+            said = _systemd.log_tail(host, _SERVICE, state["InvocationID"])
+        else:
+            host.note("systemd is not running, so the benchmark ran directly")
+            program = str(installation.SERVICE)
+            host.run([program, "prepare"])
+            said = host.run([program], user=USER, env=installation.ENVIRONMENT, timeout=self.timeout, check=False).tail()
+        if self._result(host, request) == before:
+            raise Failure(f"the benchmark gave no result:\n{said}")
+
+    def _passes(self, host: Host, request: Request) -> bool:
+        result = self._result(host, request)
+        if result:
+            host._attach("benchmark", result)
+            if complaints := request.complaints(result):
+                raise Failure("\n".join(complaints), "Mend the host or lower the floor; the next run measures again.")
+        return bool(result)
