@@ -24,10 +24,11 @@ def _run(*argv: str | Path) -> None:
 
 
 def _install_test_packages() -> None:
-    """tests/packages.txt: what the tests need from Debian or Ubuntu. Tests that lack something skip, and say so."""
+    """tests/packages/: what the tests need from Debian or Ubuntu. Tests that lack something skip, and say so."""
     if not shutil.which("apt-get"):
         return
-    wanted = [line.partition("#")[0].strip() for line in (_ROOT / "tests/packages.txt").read_text().splitlines()]
+    lines = (line for path in (_ROOT / "tests/packages").glob("*.txt") for line in path.read_text().splitlines())
+    wanted = sorted({line.partition("#")[0].strip() for line in lines})
     query = ["dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\n"]
     present = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
     if lacking := [name for name in wanted if name and f"{name} installed" not in present]:

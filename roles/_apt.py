@@ -151,5 +151,9 @@ def _briefly(result: Completed) -> Completed:
 
 
 def _sources_digest() -> str:
-    files = [Path("/etc/apt/sources.list"), Path("/var/lib/dpkg/arch"), *sorted(Path("/etc/apt/sources.list.d").glob("*"))]
+    files = [
+        Path("/etc/apt/sources.list"),
+        Path("/var/lib/dpkg/arch"),
+        *sorted(Path("/etc/apt/sources.list.d").glob("*")),
+    ]
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in files if path.is_file())).hexdigest()

@@ -24,7 +24,9 @@ def _parse(line: str) -> Entry | None:
     if len(words) < 3 or words[0].startswith("#"):
         return None
     source, path, kind, options, *_ = (re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), w) for w in [*words, ""])
-    return Entry(source, os.path.normpath(path), kind, tuple(o for o in options.split(",") if o not in ("", "defaults")))
+    return Entry(
+        source, os.path.normpath(path), kind, tuple(o for o in options.split(",") if o not in ("", "defaults"))
+    )
 
 
 def find(text: str, path: str) -> Entry | None:

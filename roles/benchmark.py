@@ -93,7 +93,9 @@ class Benchmark(Role):
         libraries = installation.libraries(gpus)
         yield Packages(install=("gcc", "libc6-dev", "libaio-dev", "liburing-dev", "python3-venv"))
         # Some distributions open the GPU's devices only to these groups.
-        groups = tuple(group.gr_name for group in grp.getgrall() if group.gr_name in ("video", "render")) if gpus else ()
+        groups = (
+            tuple(group.gr_name for group in grp.getgrall() if group.gr_name in ("video", "render")) if gpus else ()
+        )
         yield User(name=USER, system=True, groups=groups)
         if request.dir != self.dir or not host.files.stat_folder(request.dir):
             yield Directory(path=request.dir, owner=USER)
@@ -142,7 +144,9 @@ class Benchmark(Role):
             host.note("systemd is not running, so the benchmark ran directly")
             program = str(installation.SERVICE)
             host.run([program, "prepare"])
-            said = host.run([program], user=USER, env=installation.ENVIRONMENT, timeout=self.timeout, check=False).tail()
+            said = host.run(
+                [program], user=USER, env=installation.ENVIRONMENT, timeout=self.timeout, check=False
+            ).tail()
         if self._result(host, request) == before:
             raise Failure(f"the benchmark gave no result:\n{said}")
 

@@ -76,7 +76,9 @@ class File(Role):
     def _write(self, host: Host) -> None:
         with self._wanted(host) as wanted:
             validate = partial(self._validate, host, self.validate) if self.validate else None
-            host.files.write(self.path, wanted, validate=validate, **attributes(host, self.owner, self.group, self.mode))
+            host.files.write(
+                self.path, wanted, validate=validate, **attributes(host, self.owner, self.group, self.mode)
+            )
 
     def _validate(self, host: Host, command: str, draft: str) -> None:
         head, found, tail = command.rpartition("%s")

@@ -56,7 +56,9 @@ class Packages(Role):
             yield Change("finish an interrupted dpkg run", partial(self._repair, apt))
             database = Database.read(host)
         for architecture in self._foreign_architectures_lacking(host, database):
-            yield Change(f"add the architecture {architecture}", partial(apt.must, "dpkg", "--add-architecture", architecture))
+            yield Change(
+                f"add the architecture {architecture}", partial(apt.must, "dpkg", "--add-architecture", architecture)
+            )
 
         lacking = _lacking(apt, database, self.install)
         optional = _lacking(apt, database, self.optional)

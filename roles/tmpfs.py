@@ -102,7 +102,9 @@ def _key(option: str) -> str:
 
 
 def _live_options(host: Host, path: str) -> dict[str, str]:
-    live = [option for mount in host.mounts() if (mount.path, mount.type) == (path, "tmpfs") for option in mount.options]
+    live = [
+        option for mount in host.mounts() if (mount.path, mount.type) == (path, "tmpfs") for option in mount.options
+    ]
     return {_key(option): option for option in live if option in _OPPOSITES or _key(option) in ("size", "nr_inodes")}
 
 
@@ -141,7 +143,9 @@ def _remount(host: Host, path: str, options: list[str]) -> None:
     except CommandFailed as failure:
         usage = os.statvfs(path)
         used = (usage.f_blocks - usage.f_bfree) * usage.f_frsize >> 20
-        raise Failure(failure.cause, f"It holds {used} MiB, and cannot shrink below that. Check `options` too.") from None
+        raise Failure(
+            failure.cause, f"It holds {used} MiB, and cannot shrink below that. Check `options` too."
+        ) from None
 
 
 def _write_fstab(host: Host, text: str) -> None:

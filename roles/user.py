@@ -35,7 +35,9 @@ class User(Role):
     def __post_init__(self) -> None:
         for name in self.name, *self._all_groups():
             if not _NAME.fullmatch(name):
-                raise Failure(f"`{name}` cannot name a user or group.", "Use up to 32 letters, digits, `_`, `.` and `-`.")
+                raise Failure(
+                    f"`{name}` cannot name a user or group.", "Use up to 32 letters, digits, `_`, `.` and `-`."
+                )
         for key in self.authorized_keys:
             if not _KEY.search(key) or "\n" in key.strip():
                 raise Failure("an entry of `authorized_keys` is not one public key.", "Paste one line of a .pub file.")

@@ -16,7 +16,8 @@ from .directory import Directory
 _BUNDLES = "/var/lib/hostagent/bundles/"
 _PLAIN = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*)\s*(?:==\s*([0-9]+(?:\.[0-9]+)*))?")
 _NETWORK_TROUBLE = re.compile(
-    r"Retrying \(|ConnectionError|timed out|IncompleteRead|ProtocolError|too many \d+ error|\b(429|5\d\d) (Client|Server) Error"
+    r"Retrying \(|ConnectionError|timed out|IncompleteRead|ProtocolError"
+    r"|too many \d+ error|\b(429|5\d\d) (Client|Server) Error"
 )
 
 
@@ -67,7 +68,9 @@ class Venv(Role):
             fix = "Remove it with an `absent` step, or choose another `path`."
             raise Failure(f"{self.path} was made from {interpreter}, not from {self.python}.", fix)
         if not usable:
-            yield Change(f"make the virtual environment {self.path}", partial(self._create, host, self._base_python(host)))
+            yield Change(
+                f"make the virtual environment {self.path}", partial(self._create, host, self._base_python(host))
+            )
         if (self.packages or self.requirements) and not self._satisfied(host):
             names = [*self.packages, *map(os.path.basename, self.requirements)]
             yield Change(f"pip install {', '.join(names)}", partial(self._install, host))
@@ -97,7 +100,7 @@ class Venv(Role):
         return {_canonical(name): version for name, _, version in (f.stem.partition("-") for f in folders)}
 
     def _satisfied(self, host: Host) -> bool:
-        """Plain names and pins are read from the environment. For the rest, pip's last word holds while it is intact."""
+        """Plain names and pins are read from the environment. For the rest, pip's word holds while nothing is lost."""
         installed = self._installed(host)
         matches = [_PLAIN.fullmatch(package.strip()) for package in self.packages]
         for match in filter(None, matches):

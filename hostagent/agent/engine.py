@@ -75,7 +75,8 @@ class Engine:
             self._walk(self._job["steps"], _Context(job_scope(self._job, facts=self._host.facts)))
         except _Reported as failure:
             return "failed", str(failure)
-        self._state.settle(self._watchers)
+        if not self._host._rebooting:  # or some watchers have not been met yet
+            self._state.settle(self._watchers)
         return "changed" if self._changed else "ok", None
 
     @property
@@ -84,6 +85,8 @@ class Engine:
 
     def _walk(self, steps: Sequence[Step], outer: _Context) -> None:
         for step in steps:
+            if self._host._rebooting:
+                return
             context = replace(outer, warn=step.get("on_failure", "warn" if outer.warn else "stop") == "warn")
             if step.get("watched"):
                 self._watchable.setdefault(step["id"], []).append(outer.includes)
@@ -100,6 +103,8 @@ class Engine:
                 self._run_round(step, replace(context, scope=scope, suffix=outer.suffix + suffix))
 
     def _run_round(self, step: Step, context: _Context) -> None:
+        if self._host._rebooting:
+            return
         if self._should_stop():
             raise _Reported(f"interrupted before `{_written_id(step)}`. Run again to do the rest.")
         try:
@@ -162,7 +167,7 @@ class Engine:
                 outcome.changed |= self._run_child(item, step_id, top_id, context)
             else:
                 raise Failure(f"the role yielded {item!r}.", "Yield a Change, a Require or another role.")
-        if is_leaf and outcome.changed and self._applying:
+        if is_leaf and outcome.changed and self._applying and not self._host._rebooting:
             self._confirm(role)
 
     def _run_child(self, item: Role | Watched, parent_id: str, top_id: str, context: _Context) -> bool:

@@ -93,7 +93,9 @@ class Files:
                 os.rmdir(name, dir_fd=folder)
             self._put_in_place(folder, draft, name, path)
 
-    def make_folder(self, path: str, *, uid: int | None = None, gid: int | None = None, mode: int | None = None) -> None:
+    def make_folder(
+        self, path: str, *, uid: int | None = None, gid: int | None = None, mode: int | None = None
+    ) -> None:
         """Make the folder and its parents if they are missing, and set its attributes."""
         try:
             with opened_folder(path, create=True) as folder, _readable(folder) as readable:
@@ -114,10 +116,10 @@ class Files:
 
     def remove(self, path: str, *, recursive: bool = False) -> None:
         """Remove a file, a link or a folder. Keeps no copy."""
+        found = self.stat(path)
+        if found is None:
+            return
         with opened_parent(path) as (folder, name):
-            found = _stat(folder, name)
-            if found is None:
-                return
             if not stat.S_ISDIR(found.st_mode):
                 os.unlink(name, dir_fd=folder)
             elif recursive:

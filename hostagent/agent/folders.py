@@ -70,7 +70,7 @@ def _enter(folder: int, name: str, whole: str, create: bool, links_left: int) ->
     if not trusted and os.fstat(reached).st_uid != found.st_uid:
         os.close(reached)
         raise Failure(
-            f"on the way to {whole}, `{name}` is a link that user {found.st_uid} made to {target}, which is not theirs.",
+            f"on the way to {whole}, `{name}` is user {found.st_uid}'s link to {target}, which is not theirs.",
             "Remove the link, or write the real path.",
         )
     return reached

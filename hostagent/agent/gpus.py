@@ -38,7 +38,9 @@ def ask_driver() -> list[Gpu]:
     tool = shutil.which("nvidia-smi", path=_TOOL_PATH)
     if not tool:
         raise Failure("nvidia-smi is not installed.")
-    return parse_query(commands.run([tool, f"--query-gpu={_QUERY}", "--format=csv,noheader,nounits"], timeout=60).stdout)
+    return parse_query(
+        commands.run([tool, f"--query-gpu={_QUERY}", "--format=csv,noheader,nounits"], timeout=60).stdout
+    )
 
 
 def parse_query(text: str) -> list[Gpu]:

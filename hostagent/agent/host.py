@@ -14,7 +14,7 @@ from .files import Files
 from .mounts import Mount, read_mounts
 from .retry import retry
 from .state import State
-from .sysfs import CAP_SYS_ADMIN, has_capability
+from .sysfs import CAP_SYS_ADMIN, boot_id, has_capability
 
 T = TypeVar("T")
 
@@ -28,6 +28,7 @@ class Host:
         self._events = events
         self._state = state
         self._noted: set[tuple[str | None, str]] = set()
+        self._rebooting = False
         # The engine sets these for each step.
         self._is_triggered: Callable[[], bool] = lambda: False
         self._render: Callable[[str], str] = str
@@ -101,6 +102,11 @@ class Host:
     def remember(self, key: str, value: Any) -> None:
         """Keep a small JSON value on the host, for what the live state cannot show. Call it from an action."""
         self._state.remember(key, value)
+
+    def _end_run_for_reboot(self) -> None:
+        """No later step runs. Whoever started the run sees `rebooting`, and runs the job again after the boot."""
+        self._rebooting = True
+        self._attach("rebooting", {"boot_id": boot_id()})
 
     def _attach(self, name: str, data: Any) -> None:
         self._events.emit("attachment", name=name, data=data)

@@ -91,7 +91,8 @@ def _compile(text: str, typed: bool) -> tuple[jinja2.Template, bool, frozenset[s
 
 
 def _variables_in(tree: nodes.Template) -> Iterator[str]:
-    for node in tree.find_all((nodes.Getattr, nodes.Getitem)):
+    lookups: Iterator[nodes.Getattr | nodes.Getitem] = tree.find_all((nodes.Getattr, nodes.Getitem))
+    for node in lookups:
         if isinstance(node.node, nodes.Name) and node.node.name == "vars":
             if isinstance(node, nodes.Getattr):
                 yield node.attr

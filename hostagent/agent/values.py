@@ -110,11 +110,13 @@ def show(value: object) -> str:
     return text if len(text) <= 80 else text[:77] + "..."
 
 
-@cache
-def parameters(role: type) -> dict[str, Any]:
-    """A role's parameter names and their types."""
+def _parameters(role: type) -> dict[str, Any]:
     hints = typing.get_type_hints(role, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(role) if field.init}
+
+
+# A role's parameter names and their types.
+parameters: Callable[[type], dict[str, Any]] = cache(_parameters)
 
 
 def is_required(field: dataclasses.Field[Any]) -> bool:

@@ -36,7 +36,12 @@ class Admission:
         if visible is None:
             return gpus
         names = [name.strip() for name in visible.split(",") if name.strip()]
-        found = [gpu for name in names for n, gpu in enumerate(gpus) if name == str(n) or (gpu["uuid"] or "").startswith(name)]
+        found = [
+            gpu
+            for name in names
+            for n, gpu in enumerate(gpus)
+            if name == str(n) or (gpu["uuid"] or "").startswith(name)
+        ]
         return found or (gpus[:1] if visible.startswith("MIG-") else [])
 
     def storage(self, case: Case, place: str) -> Storage:
@@ -54,7 +59,7 @@ class Admission:
             for name, size in ("block", case.block_size), ("buffer", case.buffer_size):
                 needed = unit if name == "block" else 2 * max(unit, 4096)
                 if size % needed:
-                    cause = f"a {name} of {size} bytes is not a multiple of {needed}, which O_DIRECT needs in {storage.path}."
+                    cause = f"a {name} of {size} bytes is not a multiple of {needed}, as {storage.path} needs."
                     raise Failure(cause, f"Give a --{name}-size such as {-(-size // needed) * needed}.")
         if case.block_size > min(case.size, _LARGEST_BLOCK) and case.engine not in TORCH_ENGINES:
             limit = "the largest, 1 GiB" if case.block_size <= case.size else f"the file, {readable_bytes(case.size)}"
@@ -95,7 +100,9 @@ class Admission:
             cause = f"{threads} threads are more than {most}: each needs a block of the file to itself."
             raise Failure(cause, "Give fewer --threads, or a larger --size.")
         if depth > kernel.IO_URING_DEEPEST and case.engine != "libaio":
-            raise Failure(f"a depth of {depth} is past the kernel's {kernel.IO_URING_DEEPEST}.", "Give a smaller --queue-depth.")
+            raise Failure(
+                f"a depth of {depth} is past the kernel's {kernel.IO_URING_DEEPEST}.", "Give a smaller --queue-depth."
+            )
         events, free = depth * threads * len(case.members()), kernel.free_aio_events()
         if case.engine == "libaio" and free is not None and events > free:
             cause = f"{events} requests in flight are past the {free} that fs.aio-max-nr leaves."
@@ -114,5 +121,6 @@ class Admission:
                 memory = [available_memory()] if self._storages[place].in_memory else []
                 self._free[device] = min([free_bytes(place), *memory])
             if (needed := case.size * files[device]) > self._free[device]:
-                cause = f"{place} has {readable_bytes(self._free[device])} free, and the run needs {readable_bytes(needed)}."
+                free = readable_bytes(self._free[device])
+                cause = f"{place} has {free} free, and the run needs {readable_bytes(needed)}."
                 raise Failure(cause, "Free some space, or give a smaller --size or another --dir.")

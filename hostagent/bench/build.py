@@ -45,7 +45,13 @@ def compile_into(folder: Path) -> Path:
     library = folder / library_name()
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as draft:
-        argv = [*shlex.split(find_compiler()), "-o", f"{draft}/core.so", *map(str, sorted(SOURCES.glob("*.c"))), *_options()]
+        argv = [
+            *shlex.split(find_compiler()),
+            "-o",
+            f"{draft}/core.so",
+            *map(str, sorted(SOURCES.glob("*.c"))),
+            *_options(),
+        ]
         environment = {name: os.environ[name] for name in _SEARCH_VARIABLES if name in os.environ}
         built = commands.run(argv, check=False, env=environment | {"TMPDIR": draft})
         if not built.ok:

@@ -53,7 +53,7 @@ def library() -> ctypes.CDLL:
         ("core_fill", None, [c_void_p, c_uint64, c_uint64, c_uint64]),
         ("core_shuffle", c_uint64, [c_uint64, c_uint64, c_uint64]),
         ("core_wrong_reads", c_uint64, [c_void_p, c_uint64, c_void_p, c_uint64, c_uint64]),
-        ("core_wrong_writes", c_uint64, [c_void_p, c_uint64, c_uint64, c_uint64, c_uint64, c_void_p]),
+        ("core_wrong_writes", c_uint64, [c_void_p, c_uint64, c_uint64, c_uint64, c_uint64, c_uint64]),
     ):
         function = getattr(core, name)
         function.restype, function.argtypes = result, arguments

@@ -12,9 +12,15 @@ def explain_refusal(code: int, place: str) -> tuple[str, str]:
     file_system, number = mount_holding(place).type, os.stat(place).st_dev
     refuses = f"cuFile refuses {place} (error {code})"
     if code == _DRIVER_NOT_INITIALIZED:
-        return f"cuFile's driver does not open (error {code}).", "Load nvidia-fs, or set allow_compat_mode in /etc/cufile.json."
+        return (
+            f"cuFile's driver does not open (error {code}).",
+            "Load nvidia-fs, or set allow_compat_mode in /etc/cufile.json.",
+        )
     if not os.major(number):
         return f"{refuses}: it does not take {file_system}.", "Use a folder on ext4 or XFS, or another engine."
     if not os.path.exists(f"/run/udev/data/b{os.major(number)}:{os.minor(number)}"):
-        return f"{refuses}: udev has no record of the disk.", "Start udev; in a container, add `-v /run/udev:/run/udev:ro`."
+        return (
+            f"{refuses}: udev has no record of the disk.",
+            "Start udev; in a container, add `-v /run/udev:/run/udev:ro`.",
+        )
     return f"{refuses}.", "Set CUFILE_LOGFILE_PATH to a file, run again, and read it."

@@ -46,7 +46,9 @@ class Gpu:
             self.pci: str = self._runtime.deviceGetPCIBusId(number).lower()
             cuda = ctypes.CDLL("libcuda.so.1")
         except Exception as error:
-            cause = f"GPU {number} is present, but CuPy cannot use it: {str(error).strip().splitlines()[0].rstrip('.')}."
+            cause = (
+                f"GPU {number} is present, but CuPy cannot use it: {str(error).strip().splitlines()[0].rstrip('.')}."
+            )
             raise Failure(cause, "`hostagent doctor` gives the fix; --target host measures without the GPU.") from None
         context = ctypes.c_void_p()
         cuda.cuCtxGetCurrent(ctypes.byref(context))

@@ -13,14 +13,27 @@ from .storage import Storage
 from .team import MIB, Round, WrongData
 
 Result = dict[str, Any]
-_SETTINGS = ("engine", "op", "pattern", "block_size", "queue_depth", "threads", "processes", "submit", "overlap", "sqpoll")
+_SETTINGS = (
+    "engine",
+    "op",
+    "pattern",
+    "block_size",
+    "queue_depth",
+    "threads",
+    "processes",
+    "submit",
+    "overlap",
+    "sqpoll",
+)
 
 
 def _described(case: Case) -> Result:
     return {
         "case": case.name,
         **{name: getattr(case, name) for name in _SETTINGS},
-        **({"torch_format": case.torch_format, "buffer_size": case.buffer_size} if case.engine in TORCH_ENGINES else {}),
+        **(
+            {"torch_format": case.torch_format, "buffer_size": case.buffer_size} if case.engine in TORCH_ENGINES else {}
+        ),
         "target": case.target,
         "gpu": case.gpus[0] if len(case.gpus) == 1 else None,
         "dir": os.path.dirname(case.file) if case.file else ",".join(case.dirs),
@@ -72,7 +85,9 @@ def _rounded(mib_per_s: float) -> float:
 
 
 def _part(case: Case, rounds: Sequence[Round], storage: Storage) -> dict[str, Any]:
-    from_device = sum(each.total("device_bytes") for each in rounds) / max(sum(each.total("bytes") for each in rounds), 1)
+    from_device = sum(each.total("device_bytes") for each in rounds) / max(
+        sum(each.total("bytes") for each in rounds), 1
+    )
     speed = statistics.median(each.mib_per_s for each in rounds)
     return {"mib_per_s": _rounded(speed), "source": observed_source(case, storage, from_device)}
 

@@ -24,7 +24,13 @@ class Request:
     floor: dict[str, float]
 
     def cases(self) -> list[Case]:
-        fixed = {"dirs": (self.dir,), "size": self.size, "target": self.target, "gpus": self.gpus, "seconds": self.seconds}
+        fixed = {
+            "dirs": (self.dir,),
+            "size": self.size,
+            "target": self.target,
+            "gpus": self.gpus,
+            "seconds": self.seconds,
+        }
         return cases_of(fixed, {"engine": [self.engine]})
 
     def check_floor(self) -> None:
@@ -46,7 +52,9 @@ class Request:
         """Why the result does not pass; empty if it does."""
         found = document["results"]
         excused = ("ok", "unavailable") if self.engine == "all" else ("ok",)
-        complaints = [f"{each['case']} on {each['engine']}: {each['reason']}" for each in found if each["status"] not in excused]
+        complaints = [
+            f"{each['case']} on {each['engine']}: {each['reason']}" for each in found if each["status"] not in excused
+        ]
         for name, floor in self.floor.items():
             ran = [each for each in found if each["case"] == name and each["status"] == "ok"]
             best = max(ran, key=lambda each: each["mib_per_s"], default=None)

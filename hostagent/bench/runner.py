@@ -48,7 +48,9 @@ class Runner:
                 self.tell(f"{case.name}, {case.engine}: warming up")
                 team.sample(min(case.seconds, _WARM_UP_SECONDS))
                 rounds = [self._verified_round(team, number) for number in range(case.repeats)]
-            return measured(case, rounds, [self.admission.storage(case, place) for place in case.places], team.data_path)
+            return measured(
+                case, rounds, [self.admission.storage(case, place) for place in case.places], team.data_path
+            )
         except Failure as failure:
             return unmeasured(case, failure)
 
@@ -90,7 +92,8 @@ class Runner:
         try:
             team.open(
                 [
-                    common | {"gpu": gpu, "path": path, "file_seed": seed, "direct": storage.direct}
+                    common
+                    | {"gpu": gpu, "place": storage.path, "path": path, "file_seed": seed, "direct": storage.direct}
                     for (_, gpu), (path, seed), storage in zip(members, files, storages, strict=True)
                 ]
             )

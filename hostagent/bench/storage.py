@@ -40,7 +40,11 @@ def nameless_file(folder: str) -> IO[bytes]:
     try:
         return tempfile.TemporaryFile(dir=folder, prefix="hostagent-scratch-", buffering=0)
     except OSError as error:
-        fix = "Make it, or give another folder." if error.errno == errno.ENOENT else "Give a folder that this user may write."
+        fix = (
+            "Make it, or give another folder."
+            if error.errno == errno.ENOENT
+            else "Give a folder that this user may write."
+        )
         raise Failure(f"cannot make a scratch file in {folder}: {error.strerror}.", fix) from None
 
 

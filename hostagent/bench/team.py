@@ -75,7 +75,9 @@ class Team:
     def verify(self) -> None:
         if wrong := sum(self._all(self._pass_seconds, "wrong_blocks")):
             cause = f"{wrong} block{'s' * (wrong > 1)} held the wrong bytes after the {self.case.op}."
-            raise WrongData(cause, "Try another engine and --target host, to tell the storage from the path to the GPU.")
+            raise WrongData(
+                cause, "Try another engine and --target host, to tell the storage from the path to the GPU."
+            )
 
     def close(self) -> None:
         self._all(_PATIENCE_SECONDS, "close")

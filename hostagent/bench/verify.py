@@ -1,8 +1,9 @@
 """Prove, outside the timed part, that the right bytes arrived."""
 
 import ctypes
+import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from .core import NOT_LANDED, library
@@ -53,16 +54,15 @@ def wrong_reads(window: HostBuffer | DeviceBuffer, block: int, landed: Landed, s
     return wrong
 
 
-def wrong_writes(path: str, flags: int, block: int, blocks: int, seed: int, sources: Callable[[int], int] | None) -> int:
-    """Read the whole file back. `sources` gives, for a block with no stamp, where in the window it came from."""
+def wrong_writes(path: str, flags: int, block: int, blocks: int, seed: int, period: int) -> int:
+    """Read the whole file back. With a `period` its blocks have no stamp, and it repeats that much of the window."""
 
     def check_share(share: int) -> int:
-        chunk, wrong = HostBuffer(max(_CHUNK_BYTES, block)), 0
+        chunk, wrong, check = HostBuffer(max(_CHUNK_BYTES, block)), 0, library().core_wrong_writes
         with open(os.open(path, flags), "rb", buffering=0) as file:
-            for first, count in list(_chunks(blocks, block))[share::_THREADS]:
+            for first, count in itertools.islice(_chunks(blocks, block), share, None, _THREADS):
                 whole = os.preadv(file.fileno(), [chunk.view[: count * block]], first * block) // block
-                known = sources and (ctypes.c_uint64 * whole)(*map(sources, range(first, first + whole)))
-                wrong += count - whole + library().core_wrong_writes(chunk.address, block, whole, seed, first * block, known)
+                wrong += count - whole + check(chunk.address, block, whole, seed, first * block, period)
         return wrong
 
     with ThreadPoolExecutor(_THREADS) as pool:

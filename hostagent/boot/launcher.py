@@ -39,7 +39,7 @@ INSTALL_PYTHON = (
 
 def launcher(root: Root, *, install_python: bool, more_pythons: Sequence[str] = ()) -> str:
     start = (
-        f"for python in {shlex.join([*PYTHONS, *more_pythons])}; do if command -v \"$python\" >/dev/null; then "
+        f'for python in {shlex.join([*PYTHONS, *more_pythons])}; do if command -v "$python" >/dev/null; then '
         f'"$python" -I -S -X utf8 -c "$1"; code=$?; [ $code = {NO_PYTHON} ] || exit $code; fi; done'
     )
     announce = shlex.quote(MARK + json.dumps({"event": "installing-python"}))

@@ -20,15 +20,21 @@ _PASSED_ON = ("CUDA_", "CUFILE_", "CUPY_", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 def _present(subject: Subject) -> list[gpus.Gpu]:
     if not subject.facts.gpus:
-        raise Optional("There is no NVIDIA GPU.", "The benchmark measures into host memory. In a container, add `--gpus all`.")
+        raise Optional(
+            "There is no NVIDIA GPU.", "The benchmark measures into host memory. In a container, add `--gpus all`."
+        )
     return subject.facts.gpus
 
 
 def _driver_fix(subject: Subject) -> str:
     if "ubuntu" in subject.facts.os.like:
-        return f"Run, then reboot: {install_packages('ubuntu-drivers-common', '')} && {as_root('ubuntu-drivers install')}"
+        return (
+            f"Run, then reboot: {install_packages('ubuntu-drivers-common', '')} && {as_root('ubuntu-drivers install')}"
+        )
     command = install_packages("linux-headers-$(uname -r) nvidia-driver", "nvidia-open")
-    repository = "NVIDIA's CUDA repository" if uses_dnf() else "apt's contrib, non-free and non-free-firmware components"
+    repository = (
+        "NVIDIA's CUDA repository" if uses_dnf() else "apt's contrib, non-free and non-free-firmware components"
+    )
     return f"With {repository} enabled, run, then reboot: {command}"
 
 
@@ -109,4 +115,7 @@ def nvidia_fs(subject: Subject) -> str:
     if version := read_line("/proc/driver/nvidia-fs/version"):
         return f"nvidia-fs {version} is loaded. Only a benchmark's `data_path` shows that it is used."
     install = f"{install_packages('nvidia-fs-dkms', 'nvidia-fs-dkms')} && {as_root('modprobe nvidia-fs')}"
-    raise Optional("nvidia-fs, the module for GPUDirect Storage, is not loaded.", f"With NVIDIA's CUDA repository enabled, run: {install}")
+    raise Optional(
+        "nvidia-fs, the module for GPUDirect Storage, is not loaded.",
+        f"With NVIDIA's CUDA repository enabled, run: {install}",
+    )

@@ -46,5 +46,7 @@ def memlock(subject: Subject) -> str:
         refused = ctypes.CDLL(None).mlock(ctypes.c_void_p(address), ctypes.c_size_t(_LOCKED_BYTES))
     if refused:
         write = f"echo '* - memlock unlimited' | {as_root('tee /etc/security/limits.d/memlock.conf')}"
-        raise Advice(f"The limit is {shown}, so io_uring runs without registered buffers.", f"Run, then log in again: {write}")
+        raise Advice(
+            f"The limit is {shown}, so io_uring runs without registered buffers.", f"Run, then log in again: {write}"
+        )
     return f"Locked {readable_bytes(_LOCKED_BYTES)}; the limit is {shown}."

@@ -117,7 +117,9 @@ def _variables(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 def _host(name: str, entry: Any) -> Target:
     keys = ("address", "user", "port", "groups", "vars")
-    if isinstance(entry, dict) and (inner := [key for key in entry if key not in keys and isinstance(entry[key], dict)]):
+    if isinstance(entry, dict) and (
+        inner := [key for key in entry if key not in keys and isinstance(entry[key], dict)]
+    ):
         raise Failure(f"[hosts] has `{name}.{inner[0]}` without quotes.", "Put a name that has dots in double quotes.")
     table(entry, f"the host {name}", keys)
     for key, kind, fix in ("address", str, "in quotes"), ("user", str, "in quotes"), ("port", int, "as a number"):

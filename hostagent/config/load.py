@@ -15,7 +15,7 @@ from .steps import Step, StepReader, file_label, preset_path
 from .toml import read_toml, table
 
 DEFAULT_FILE = Path("hostagent.toml")
-_TABLES = ("vars", "groups", "hosts", "step")
+_TABLES = ("vars", "groups", "hosts", "step", "pod", "experiment")
 
 
 def config_path(config: str | None, preset: str | None) -> Path:

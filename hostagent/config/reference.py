@@ -46,7 +46,14 @@ def reference_page() -> str:
 
 
 def _as_markdown(role: dict[str, Any]) -> str:
-    lines = [f"## {role['name']}", "", role["help"], "", "| Parameter | Type | Default | Meaning |", "|---|---|---|---|"]
+    lines = [
+        f"## {role['name']}",
+        "",
+        role["help"],
+        "",
+        "| Parameter | Type | Default | Meaning |",
+        "|---|---|---|---|",
+    ]
     for parameter in role["parameters"]:
         default = "" if parameter["default"] is None else f"`{json.dumps(parameter['default'])}`"
         cells = f"`{parameter['name']}`", parameter["type"], "required" if parameter["required"] else default

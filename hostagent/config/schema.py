@@ -48,7 +48,8 @@ def _role_schema(name: str, roles: RoleLoader) -> dict[str, Any]:
     role = roles.load(name)
     described = describe(name, role)
     properties = {
-        each["name"]: TypeAdapter(_as_written(parameters(role)[each["name"]])).json_schema() | {"description": each["help"]}
+        each["name"]: TypeAdapter(_as_written(parameters(role)[each["name"]])).json_schema()
+        | {"description": each["help"]}
         for each in described["parameters"]
     }
     required = [each["name"] for each in described["parameters"] if each["required"]]

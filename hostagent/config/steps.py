@@ -119,7 +119,9 @@ class StepReader:
         watch = names(given.get("watch", []), "`watch`")
         for name in watch:
             if name not in self._by_id:
-                raise Failure(f"`watch` names `{name}`, which is the id of no earlier step.", nearest(name, self._by_id))
+                raise Failure(
+                    f"`watch` names `{name}`, which is the id of no earlier step.", nearest(name, self._by_id)
+                )
             for watched in self._by_id[name]:
                 watched["watched"] = True
         first = given.get(next(iter(parameters(role)), ""))

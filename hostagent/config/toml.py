@@ -23,7 +23,9 @@ def read_text(path: Path) -> str:
         with path.open("rb") as file:
             data = file.read(_LARGEST + 1)
         if len(data) > _LARGEST:
-            raise Failure(f"{path} is larger than {readable_bytes(_LARGEST)}.", "Move long content into `source` files.")
+            raise Failure(
+                f"{path} is larger than {readable_bytes(_LARGEST)}.", "Move long content into `source` files."
+            )
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1

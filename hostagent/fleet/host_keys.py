@@ -105,7 +105,9 @@ class HostKeyPolicy(paramiko.MissingHostKeyPolicy):
             certificate.verify_cert_signature()
         except (ValueError, InvalidSignature, UnsupportedAlgorithm):
             return False
-        signer = certificate.signature_key().public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
+        signer = certificate.signature_key().public_bytes(
+            serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+        )
         trusted = {known.key for known in self._marked("@cert-authority")} - {k.key for k in self._marked("@revoked")}
         name = self._settings.get("hostkeyalias") or self._settings.get("hostname")
         return (
@@ -121,7 +123,9 @@ class HostKeyPolicy(paramiko.MissingHostKeyPolicy):
         with _editing:
             for file in {known.file for known in self._marked("")}.intersection(self._user_files) if replacing else ():
                 if (removal := openssh("ssh-keygen", "-R", name, "-f", str(file))).returncode:
-                    raise Unreachable(f"the old key stays in {file}: {' '.join(removal.stderr.split())}", "Mend the file.")
+                    raise Unreachable(
+                        f"the old key stays in {file}: {' '.join(removal.stderr.split())}", "Mend the file."
+                    )
             for file in self._user_files[:1]:
                 file.parent.mkdir(mode=0o700, exist_ok=True)
                 gap = "\n" if file.is_file() and file.read_bytes()[-1:] not in (b"", b"\n") else ""

@@ -10,13 +10,14 @@ from pathlib import Path
 import paramiko
 from cryptography.exceptions import UnsupportedAlgorithm
 from paramiko.agent import AgentSSH
+from paramiko.pkey import UnknownKeyType
 
 from ..agent.sysfs import read_line
 from .link import Unreachable
 from .prompts import Prompts
 from .ssh_config import SshSettings
 
-_UNREADABLE = (OSError, ValueError, UnsupportedAlgorithm, paramiko.SSHException, paramiko.UnknownKeyType)
+_UNREADABLE = (OSError, ValueError, UnsupportedAlgorithm, paramiko.SSHException, UnknownKeyType)
 
 
 class _Agent(AgentSSH):
@@ -28,7 +29,7 @@ class _Agent(AgentSSH):
 @cache
 def _load(path: Path, passphrase: str | None = None) -> paramiko.PKey:
     """Raises TypeError if the key needs a passphrase."""
-    return paramiko.PKey.from_path(path, passphrase.encode() if passphrase else None)
+    return paramiko.PKey.from_path(path, passphrase.encode() if passphrase else None)  # type: ignore[arg-type]
 
 
 class Login:

@@ -31,7 +31,12 @@ _NEED_ROOT = ("provision", "plan")
 
 def host_entry(name: str, job: Job, record: RunRecord, seconds: float) -> dict[str, Any]:
     assert record.ending
-    entry = {"host": name, "status": record.ending["status"], "seconds": round(seconds, 3), "error": record.ending["error"]}
+    entry = {
+        "host": name,
+        "status": record.ending["status"],
+        "seconds": round(seconds, 3),
+        "error": record.ending["error"],
+    }
     steps = {"steps": list(record.steps.values())} if "steps" in job else {}
     own = dict.fromkeys(job.get("answers", ())) | record.attachments
     return entry | {key: value for key, value in own.items() if key not in entry} | steps | {"notes": record.notes}
@@ -45,7 +50,9 @@ class Rollout:
     prompts: Prompts
     _stopping: threading.Event = field(default_factory=threading.Event)
 
-    def run(self, targets: Sequence[Target], jobs: Mapping[str, Job], on_interrupt: Callable[[], None]) -> list[dict[str, Any]]:
+    def run(
+        self, targets: Sequence[Target], jobs: Mapping[str, Job], on_interrupt: Callable[[], None]
+    ) -> list[dict[str, Any]]:
         """The hosts' entries, in order. Ctrl-C lets each host finish its step."""
         bundle = Bundle(self.files)
         pool = ThreadPoolExecutor(self.options.parallel)
@@ -91,7 +98,9 @@ class Rollout:
         if target.address:
             from .ssh import SshLink
 
-            link = SshLink(target, command, self.options, self.prompts, lambda text: hear({"event": "note", "text": text}))
+            link = SshLink(
+                target, command, self.options, self.prompts, lambda text: hear({"event": "note", "text": text})
+            )
         else:
             job["environment"] = inherited_environment()  # sudo would drop the proxy settings
             link = LocalLink(command)

@@ -39,7 +39,9 @@ def show_heading(terminal: Terminal, document: Mapping[str, Any]) -> None:
         gpus = sorted({part["gpu"] for part in first.get("parts", ())} - {None}) or [first["gpu"]]
         target = "host memory" if first["target"] == "host" else f"GPU {', '.join(map(str, gpus))}"
         place = first.get("file") or first["dir"]
-        terminal.say(f"Benchmark of {place} ({readable_bytes(first['size'])}) and {target}, {document['started']}", "bold")
+        terminal.say(
+            f"Benchmark of {place} ({readable_bytes(first['size'])}) and {target}, {document['started']}", "bold"
+        )
 
 
 def show_remarks(terminal: Terminal, document: Mapping[str, Any]) -> None:

@@ -92,7 +92,11 @@ class LiveView:
             if self._total:
                 console = Console(file=self._terminal.stream)
                 self._live = Live(
-                    console=console, get_renderable=self._table, transient=True, redirect_stdout=False, redirect_stderr=False
+                    console=console,
+                    get_renderable=self._table,
+                    transient=True,
+                    redirect_stdout=False,
+                    redirect_stderr=False,
                 )
                 self._live.start(refresh=True)
 

@@ -73,4 +73,5 @@ class Progress:
     def _line(self, host: str, status: str, text: str) -> str:
         paint = self._terminal.paint
         indented = paint(text, None).replace("\n", "\n    ")
-        return f"{paint(host.ljust(self._width), 'bold')}  {paint(status.ljust(7), STATUS_COLOURS.get(status))}  {indented}"
+        name, word = paint(host.ljust(self._width), "bold"), paint(status.ljust(7), STATUS_COLOURS.get(status))
+        return f"{name}  {word}  {indented}"

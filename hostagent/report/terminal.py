@@ -41,7 +41,9 @@ class Terminal:
         from rich.table import Column, Table
         from rich.text import Text
 
-        columns = [Column(Text(name), justify="right" if name in right else "left", overflow="fold") for name in headings]
+        columns = [
+            Column(Text(name), justify="right" if name in right else "left", overflow="fold") for name in headings
+        ]
         table = Table(*columns, box=None, pad_edge=False, show_header=any(headings))
         for row in rows:
             table.add_row(*(Text(plain(cell), STATUS_COLOURS.get(str(cell), "")) for cell in row))

@@ -91,7 +91,9 @@ class CaseFlags:
             if path.exists() and not path.is_dir():
                 results.load(path)
         except Failure:
-            cause = f"{path} exists and is not a result file" if os.access(folder, os.W_OK) else f"cannot write in {folder}"
+            cause = (
+                f"{path} exists and is not a result file" if os.access(folder, os.W_OK) else f"cannot write in {folder}"
+            )
             raise Failure(f"--out: {cause}.", "Give another path.") from None
         return path
 

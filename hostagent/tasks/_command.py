@@ -70,7 +70,10 @@ def command(empty: Mapping[str, Any] | None = None) -> Callable[[Callable[..., i
             given |= zip([field.name for field in fields], positional, strict=False)
             as_json = bool(given.get("json"))
             call = Call(as_json, context.config.run.dry, Terminal(sys.stderr if as_json else sys.stdout))
-            flags = [group(**{f.name: given[f.name] for f in dataclasses.fields(group) if f.name in given}) for group in groups]
+            flags = [
+                group(**{f.name: given[f.name] for f in dataclasses.fields(group) if f.name in given})
+                for group in groups
+            ]
             if code := _guarded(call, functools.partial(function, call, *flags), empty or {}):
                 raise invoke.Exit(code=code)
 

@@ -98,7 +98,9 @@ def run_on_hosts(
     options, planning = where.options(), any(job["command"] == "plan" for job in jobs.values())
     with Progress(call.terminal, list(jobs), planning=planning, verbose=where.verbose) as progress:
         rollout = Rollout(options, files or {}, progress, Prompts(progress.paused))
-        return rollout.run(targets, jobs, lambda: progress.say("Stopping after each host's step. Ctrl-C again to leave."))
+        return rollout.run(
+            targets, jobs, lambda: progress.say("Stopping after each host's step. Ctrl-C again to leave.")
+        )
 
 
 def ask_hosts(call: Call, source: ConfigFlags, where: HostFlags, job: Mapping[str, Any]) -> list[dict[str, Any]]:

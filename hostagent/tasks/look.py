@@ -37,7 +37,9 @@ def doctor(call: Call, source: ConfigFlags, where: HostFlags, flags: DoctorFlags
     names = [] if flags.check is None else checks.known_names(comma_list("check", flags.check))
     folder = flags.dir or "/var/tmp"
     folder = folder if where.hosts else os.path.abspath(os.path.expanduser(folder))
-    return _look(call, source, where, {"command": "doctor", "answers": ["checks"], "checks": names, "dir": folder}, show_checks)
+    return _look(
+        call, source, where, {"command": "doctor", "answers": ["checks"], "checks": names, "dir": folder}, show_checks
+    )
 
 
 def _look(

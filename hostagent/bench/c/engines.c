@@ -19,7 +19,9 @@ static bool posix_queue(struct worker *w, struct request *r) {
 static bool cufile_queue(struct worker *w, struct request *r) {
     const struct job *job = w->job;
     char *base = (char *)job->buffers;
-    ssize_t result = job->cufile_transfer(job->cufile_handle, base, job->block, r->offset, r->data - base);
+    /* Device memory cannot be stamped from here, so a block's offset decides where it is written from. */
+    off_t within = job->write ? r->offset % (job->threads * job->slots * job->block) : (u64)(r->data - base);
+    ssize_t result = job->cufile_transfer(job->cufile_handle, base, job->block, r->offset, within);
     if (result < -1) return fail(w, "cuFile error %zd at offset %" PRIu64, -result, r->offset);
     complete(w, r, result < 0 ? -errno : result);
     return true;

@@ -32,13 +32,14 @@ void stamp_block(char *block, u64 seed, u64 offset, u64 source) {
     ((u64 *)block)[1] = source;
 }
 
-/* How many blocks, read back from `offset` on, are not what was written. Unstamped ones came from `sources`. */
-EXPORT u64 core_wrong_writes(const char *data, u64 block, u64 count, u64 seed, u64 offset, const u64 *sources) {
+/* How many blocks, read back from `offset` on, are not what was written. With a `period`, they have no stamp,
+ * and the file repeats that many bytes of the window. */
+EXPORT u64 core_wrong_writes(const char *data, u64 block, u64 count, u64 seed, u64 offset, u64 period) {
     u64 wrong = 0;
     for (u64 i = 0; i < count; i++) {
         const u64 *words = (const u64 *)(data + i * block);
-        if (sources)
-            wrong += !!differences(words, 0, block / 8, seed, sources[i]);
+        if (period)
+            wrong += !!differences(words, 0, block / 8, seed, (offset + i * block) % period);
         else
             wrong += words[0] != pattern_word(~seed, offset + i * block) || differences(words, 2, block / 8, seed, words[1]);
     }

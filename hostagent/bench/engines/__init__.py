@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ..case import Case
+from ..case import TORCH_ENGINES, Case
 from ..memory import Device
 
 
@@ -13,6 +13,8 @@ class Assignment:
     """One process's part in a case whose settings are all chosen."""
 
     case: Case
+    # The folder or the file as the user named it, and how to open the file.
+    place: str
     path: str
     size: int
     direct: bool
@@ -66,6 +68,14 @@ def open_engine(assignment: Assignment, device: Device | None) -> Engine:
         from .kvikio import Kvikio
 
         return Kvikio(assignment, device)
+    if assignment.case.engine == "cufile":
+        from .cufile import Cufile
+
+        return Cufile(assignment, device)
+    if assignment.case.engine in TORCH_ENGINES:
+        from .torch import Torch
+
+        return Torch(assignment, device)
     from .native import Native
 
     return Native(assignment, device)

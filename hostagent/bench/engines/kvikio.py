@@ -23,7 +23,9 @@ class Kvikio:
             import kvikio
             import kvikio.defaults
         except (ImportError, OSError, RuntimeError) as error:
-            raise Unavailable(f"KvikIO does not load: {error}.", "`hostagent doctor --check kvikio` gives the fix.") from None
+            raise Unavailable(
+                f"KvikIO does not load: {error}.", "`hostagent doctor --check kvikio` gives the fix."
+            ) from None
         # Under AUTO it would fall back in silence, and below the threshold it would not use cuFile at all.
         mode = kvikio.CompatMode.OFF if assignment.strict else kvikio.CompatMode.ON
         kvikio.defaults.set({"compat_mode": mode, "num_threads": case.threads, "gds_threshold": 0})
@@ -76,7 +78,7 @@ class Kvikio:
             if case.op == "write":
                 place = first % (len(starts) * self._run)  # so that the check knows where each block came from
             pending.append((transfer(views[place], count * block, first * block, task_size=block), count * block, now))
-            self._landed[place : place + count] = range(first * block, (first + count) * block, block)
+            self._landed[place : place + count] = [*range(first * block, (first + count) * block, block)]
         while pending:
             moved += finish_oldest()
         if case.op == "write":
@@ -103,7 +105,7 @@ class Kvikio:
             return verify.wrong_reads(self._window, block, self._landed, assignment.file_seed, assignment.path)
         used = self._places // self._run * self._run
         return verify.wrong_writes(
-            assignment.path, assignment.read_flags, block, assignment.blocks, self._seed, lambda n: n % used * block
+            assignment.path, assignment.read_flags, block, assignment.blocks, self._seed, used * block
         )
 
     def close(self) -> None:

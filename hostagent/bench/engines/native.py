@@ -76,7 +76,10 @@ class Native:
     def wrong_blocks(self) -> int:
         assignment, job = self._assignment, self._job
         if job.write:
-            return verify.wrong_writes(assignment.path, assignment.read_flags, job.block, job.file_blocks, job.seed, None)
+            period = 0 if job.stamp else self._window.size
+            return verify.wrong_writes(
+                assignment.path, assignment.read_flags, job.block, job.file_blocks, job.seed, period
+            )
         return verify.wrong_reads(self._window, job.block, self._landed, assignment.file_seed, assignment.path)
 
     def close(self) -> None:

@@ -1,0 +1,1 @@
+"""Real Debian hosts that boot in a second and leave nothing behind."""

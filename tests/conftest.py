@@ -1,0 +1,25 @@
+import pytest
+from hypothesis import settings
+
+pytest.register_assert_rewrite("tests.cli", "tests.system.rig")
+settings.register_profile("project", deadline=None, database=None)
+settings.load_profile("project")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the slow tests")
+    parser.addoption("--require-hosts", action="store_true", help="fail, not skip, where test hosts cannot boot")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True)
+def no_real_cloud(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)

@@ -1,0 +1,39 @@
+import contextlib
+
+import pytest
+
+from hostagent.fleet.throwaway.image import CannotBoot, base_image
+
+from .rig import RELEASES, Host
+
+
+@contextlib.contextmanager
+def booting(config):
+    """Gives `boot(release, packages, **options)`. Its hosts are destroyed at the end."""
+    with contextlib.ExitStack() as hosts:
+
+        def boot(release="bookworm", packages=(), **options):
+            try:
+                return hosts.enter_context(Host(base_image(release, packages), **options))
+            except CannotBoot as reason:
+                (pytest.fail if config.getoption("--require-hosts") else pytest.skip)(str(reason))
+
+        yield boot
+
+
+@pytest.fixture
+def boot(request):
+    with booting(request.config) as boot:
+        yield boot
+
+
+@pytest.fixture
+def host(boot):
+    """A fresh Debian 12."""
+    return boot()
+
+
+@pytest.fixture(params=RELEASES)
+def any_host(request, boot):
+    """A fresh Debian 12, then 13."""
+    return boot(request.param)

@@ -1,0 +1,41 @@
+import textwrap
+
+import pytest
+
+from hostagent.agent.engine import Engine
+from hostagent.agent.events import Events, RunRecord
+from hostagent.config.inventory import Target
+from hostagent.config.load import Config
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Write files into the test's folder, and give the path of the first."""
+
+    def write(text, files=None):
+        for name, content in {"hostagent.toml": text, **(files or {})}.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(textwrap.dedent(content))
+        return tmp_path / "hostagent.toml"
+
+    return write
+
+
+@pytest.fixture
+def no_commands(mocker):
+    mocker.patch("subprocess.Popen", side_effect=AssertionError("a unit test ran a command unasked"))
+
+
+@pytest.fixture
+def engine(write, tmp_path, no_commands):
+    """Run the real engine on roles that only touch the test's folder."""
+
+    def run(text, roles=None, command="provision", variables=()):
+        config = Config(write(text, {f"roles/{name}.py": code for name, code in (roles or {}).items()}))
+        job = config.jobs(command, [Target("here")], variables).by_host["here"]
+        record = RunRecord()
+        record.status, record.error = Engine(job, tmp_path, tmp_path / "state", Events(record)).run()
+        record.statuses = {name: step["status"] for name, step in record.steps.items()}
+        return record
+
+    return run

@@ -1,0 +1,72 @@
+"""A GPU made of host memory. Its copies happen as late as CUDA allows, so a buffer that is reused too soon shows."""
+
+import ctypes
+import itertools
+from collections import defaultdict, deque
+
+from hostagent.bench.core import Driver
+from hostagent.bench.memory import HostBuffer
+
+
+class Buffer:
+    def __init__(self, size):
+        self.host = HostBuffer(size)
+        self.size, self.address, self.poison = size, self.host.address, self.host.poison
+
+    def copy_to(self, host, offset, size):
+        ctypes.memmove(host.address, self.address + offset, size)
+
+    def copy_from(self, host, offset, size):
+        ctypes.memmove(self.address + offset, host.address, size)
+
+
+class StandInGpu:
+    allocate = Buffer
+
+    def __init__(self, drop_copy=None, fail_copy=None):
+        self.copies = 0
+        handles, queued, stream_of = itertools.count(1), defaultdict(deque), {}
+
+        def create(address, _):
+            ctypes.c_void_p.from_address(address).value = next(handles)
+
+        def copy(target, source, size, stream):
+            self.copies += 1
+            if self.copies != drop_copy:
+                queued[stream].append((target, source, size))
+            return 700 if self.copies == fail_copy else 0
+
+        def record(event, stream):
+            stream_of[event] = stream
+            queued[stream].append(event)
+
+        def drain(stream, event=None):
+            while queued[stream] and (event is None or event in queued[stream]):
+                if isinstance(entry := queued[stream].popleft(), tuple):
+                    ctypes.memmove(*entry)
+
+        def nothing(_):
+            pass
+
+        calls = (
+            nothing,
+            create,
+            drain,
+            nothing,
+            create,
+            record,
+            lambda event: drain(stream_of[event], event),
+            nothing,
+            copy,
+            copy,
+        )
+        self._callbacks = [
+            ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * count)(lambda *words, call=call: call(*words) or 0)
+            for call, count in zip(calls, (1, 2, 1, 1, 2, 2, 1, 1, 4, 4), strict=True)
+        ]
+        self.driver = Driver(None, *(ctypes.cast(callback, ctypes.c_void_p) for callback in self._callbacks))
+
+    def pin(self, buffer):
+        pass
+
+    unpin = pin

@@ -1,0 +1,136 @@
+"""The C core, on real files, with a stand-in for the GPU."""
+
+import contextlib
+import itertools
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostagent import Failure
+from hostagent.bench import kernel
+from hostagent.bench.case import Case
+from hostagent.bench.core import bucket_middle, bucket_of, library
+from hostagent.bench.engines import Assignment, open_engine
+from hostagent.bench.scratch import ScratchFiles
+from hostagent.bench.storage import examine_folder
+
+from .stand_in_gpu import StandInGpu
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def prepare(tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def prepare(gpu=None, size=6 * MIB, **settings):
+            defaults = {"engine": "posix", "threads": 1, "queue_depth": 1, "block_size": 4096}
+            case = Case(**defaults | settings, size=size, target="gpu" if gpu else "host")
+            if case.engine in kernel.PROBES and not kernel.works(case.engine):
+                pytest.skip(f"{case.engine} does not work here")
+            storage, files = examine_folder(str(tmp_path)), stack.enter_context(contextlib.closing(ScratchFiles()))
+            (scratch,) = files.provide([storage], size, to_read=True)
+            engine = open_engine(Assignment(case, storage.path, scratch.path, size, storage.direct, scratch.seed), gpu)
+            stack.callback(engine.close)
+            engine.arm(seed=7)
+            return engine, scratch.file.fileno()
+
+        yield prepare
+
+
+def swap(descriptor, first, second, block):
+    one, other = os.pread(descriptor, block, first * block), os.pread(descriptor, block, second * block)
+    os.pwrite(descriptor, other, first * block)
+    os.pwrite(descriptor, one, second * block)
+    os.fsync(descriptor)
+
+
+@pytest.mark.parametrize("with_gpu", [False, True])
+@pytest.mark.parametrize("op", ["read", "write"])
+@pytest.mark.parametrize(("pattern", "block_size"), [("seq", 3 * MIB), ("rand", 96 << 10)])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"engine": "posix", "threads": 3},
+        {"engine": "libaio", "queue_depth": 5, "threads": 2},
+        {"engine": "libaio", "queue_depth": 4, "submit": "single", "overlap": "sequential"},
+        {"engine": "io_uring", "queue_depth": 50},
+        {"engine": "io_uring", "queue_depth": 3, "submit": "single", "sqpoll": True},
+    ],
+    ids=lambda settings: "-".join(map(str, settings.values())),
+)
+def test_a_pass_moves_every_block_once_and_verifies(prepare, with_gpu, op, pattern, block_size, settings):
+    engine, _ = prepare(
+        StandInGpu() if with_gpu else None, 33 * MIB, op=op, pattern=pattern, block_size=block_size, **settings
+    )
+    sample = engine.run(0, 0)
+    assert (sample.bytes, engine.wrong_blocks()) == (33 * MIB, 0)
+    assert sum(count for _, count in sample.latencies) == 33 * MIB // block_size
+
+
+def test_a_timed_sample_goes_round_the_file(prepare):
+    engine, _ = prepare(StandInGpu(), size=8192, pattern="rand")
+    sample = engine.run(0, 200_000_000)
+    assert sample.bytes > 8192 and sample.ended_ns - sample.began_ns >= 200_000_000
+    assert engine.wrong_blocks() == 0
+
+
+def test_small_reads_share_a_copy(prepare):
+    engine, _ = prepare(gpu := StandInGpu())
+    engine.run(0, 0)
+    assert gpu.copies < 6 * MIB // 4096 // 50
+
+
+@pytest.mark.parametrize("op", ["read", "write"])
+def test_a_dropped_copy_is_found(prepare, op):
+    engine, _ = prepare(StandInGpu(drop_copy=2), size=12 * MIB, op=op, block_size=4 * MIB)
+    engine.run(0, 0)
+    assert engine.wrong_blocks() == 1
+
+
+def test_two_swapped_blocks_are_found_in_a_read(prepare):
+    engine, file = prepare(StandInGpu(), size=MIB)
+    swap(file, 3, 200, 4096)
+    engine.run(0, 0)
+    assert engine.wrong_blocks() == 2
+
+
+def test_swapped_and_stale_blocks_are_found_in_a_write(prepare):
+    engine, file = prepare(size=MIB, op="write")
+    engine.run(0, 0)
+    swap(file, 3, 200, 4096)
+    assert engine.wrong_blocks() == 2
+    engine.arm(seed=8)
+    assert engine.wrong_blocks() == MIB // 4096
+
+
+@pytest.mark.parametrize("name", ["posix", "libaio", "io_uring"])
+def test_a_short_read_fails(prepare, name):
+    engine, file = prepare(engine=name, block_size=MIB, threads=2, queue_depth=1 if name == "posix" else 2)
+    os.ftruncate(file, 6 * MIB - 4096)
+    with pytest.raises(Failure, match="a short read at offset 5242880: 1044480 of 1048576 bytes"):
+        engine.run(0, 0)
+
+
+def test_a_driver_error_fails(prepare):
+    engine, _ = prepare(StandInGpu(fail_copy=1), engine="libaio", queue_depth=8)
+    with pytest.raises(Failure, match="CUDA error 700"):
+        engine.run(0, 0)
+
+
+@given(st.integers(1, 700), st.integers(0, 2**64 - 1))
+def test_the_random_order_is_a_permutation(count, key):
+    assert sorted(library().core_shuffle(index, count, key) for index in range(count)) == list(range(count))
+
+
+def test_the_random_order_is_no_stride_and_is_new_for_each_seed():
+    first, second = ([library().core_shuffle(index, 1 << 18, key) for index in range(1000)] for key in (1, 2))
+    assert len({(after - before) % (1 << 18) for before, after in itertools.pairwise(first)}) > 900
+    assert len(set(first) & set(second)) < 50
+
+
+@given(st.integers(32, 2**62))
+def test_a_latency_is_kept_within_two_percent(nanoseconds):
+    assert bucket_middle(bucket_of(nanoseconds)) == pytest.approx(nanoseconds, rel=0.02)

@@ -1,0 +1,59 @@
+"""What users have stored opens whole in every release. Never edit a sample: add one for each new format."""
+
+import io
+import json
+import shutil
+
+import pytest
+
+from hostagent import Failure
+from hostagent.agent import stored
+from hostagent.agent.events import RunRecord
+from hostagent.agent.journal import last_run
+from hostagent.agent.state import State
+from hostagent.bench import request, results
+from hostagent.report.hosts import show_facts, show_status
+from hostagent.report.terminal import Terminal
+from tests.cli import ROOT
+
+SAMPLES = ROOT / "tests/samples"
+
+
+def test_result_and_last_run_format_1(tmp_path):
+    shutil.copy(SAMPLES / "last-run-1.json", tmp_path / "last-run.json")
+    document, shown = results.load(SAMPLES / "result-1.json"), io.StringIO()
+    assert document == json.loads((SAMPLES / "result-1.json").read_text())
+    show_status(Terminal(shown), {"host": "bot", "last_run": last_run(tmp_path), "benchmark": document})
+    show_facts(Terminal(shown), {"host": "bot", "facts": document["host"]})
+    assert all(text in shown.getvalue() for text in ("Last run: changed", "rand_4k", "Debian 12"))
+
+
+def test_request_format_1_still_finds_its_result():
+    asked = request.Request(**stored.load(SAMPLES / "bench-request-1.json", request.SCHEMA)["request"])
+    document = results.load(SAMPLES / "result-1.json")
+    assert asked.parameters() == document["request"] and asked.complaints(document) == []
+
+
+def test_state_format_1(tmp_path):
+    shutil.copy(SAMPLES / "state-1.json", tmp_path / "state.json")
+    state = State(tmp_path, read_only=True)
+    assert state.is_owed("service keeper", ["keeper unit"]) and not state.is_owed("command reload", ["keeper unit"])
+    assert len(state.recall("apt sources")) == 64
+
+
+def test_journal_format_1():
+    header, *events = map(json.loads, (SAMPLES / "journal-1.jsonl").read_text().splitlines())
+    record = RunRecord()
+    for event in events:
+        record(event)
+    assert (header["schema"], record.ending["status"]) == (1, "changed")
+    assert record.steps["directory /srv/work"]["changes"] == ["make the folder /srv/work"]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"), [('{"schema": 99}', "from a newer hostagent"), ('{"sch', "is damaged"), ("[]", "is damaged")]
+)
+def test_a_file_that_cannot_be_read_says_why(tmp_path, text, said):
+    (tmp_path / "r.json").write_text(text)
+    with pytest.raises(Failure, match=said):
+        results.load(tmp_path / "r.json")
