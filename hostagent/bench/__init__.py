@@ -1,1 +1,16 @@
-"""The storage-to-GPU benchmark."""
+"""The storage-to-GPU benchmark. Only `Case` and `run_case` are public: see docs/benchmark.md."""
+
+import typing as _typing
+
+from .case import Case
+
+__all__ = ["Case", "run_case"]
+
+
+def run_case(case: Case) -> dict[str, _typing.Any]:
+    """Measure one case, and give its entry of a result file's `results`. Raises `hostagent.Failure` on bad input."""
+    from .runner import Runner
+    from .turns import own_turn
+
+    with own_turn(lambda _: None), Runner() as runner:
+        return runner.run(runner.admission.admit(case))

@@ -8,7 +8,7 @@ from functools import cached_property
 from ..agent.errors import Failure
 from ..agent.gpus import Gpu, find_gpus
 from ..agent.sysfs import read_line
-from ..agent.values import readable_bytes
+from ..agent.values import Size, readable_bytes
 from . import kernel
 from .case import DEFAULT_SIZE, TORCH_ENGINES, Case
 from .layout import buffer_bytes
@@ -55,12 +55,13 @@ class Admission:
         case = self._with_target(self._with_size(case))
         assert case.size
         for storage in storages:
-            unit = max(storage.alignment, 512)
-            for name, size in ("block", case.block_size), ("buffer", case.buffer_size):
-                needed = unit if name == "block" else 2 * max(unit, 4096)
-                if size % needed:
-                    cause = f"a {name} of {size} bytes is not a multiple of {needed}, as {storage.path} needs."
-                    raise Failure(cause, f"Give a --{name}-size such as {-(-size // needed) * needed}.")
+            unit = max(storage.alignment, 4096 if case.engine == "torch_fast" else 512)
+            if case.block_size % unit:
+                cause = f"a block of {case.block_size} bytes is not a multiple of {unit}, as {storage.path} needs."
+                raise Failure(cause, f"Give a --block-size such as {-(-case.block_size // unit) * unit}.")
+        if case.engine == "torch_fast" and case.buffer_size < 2 * case.block_size:
+            cause = f"a buffer of {readable_bytes(case.buffer_size)} does not hold two blocks."
+            raise Failure(cause, f"Give a --buffer-size of {Size(2 * case.block_size)} or more.")
         if case.block_size > min(case.size, _LARGEST_BLOCK) and case.engine not in TORCH_ENGINES:
             limit = "the largest, 1 GiB" if case.block_size <= case.size else f"the file, {readable_bytes(case.size)}"
             cause = f"a block of {readable_bytes(case.block_size)} is larger than {limit}."

@@ -20,7 +20,7 @@ def usable_cpus(case: Case) -> int:
 def candidates(case: Case, works: Callable[[str], bool]) -> list[Case]:
     """The lightest first."""
     if case.engine in TORCH_ENGINES:
-        return [replace(case, threads=1, queue_depth=1)]
+        return [replace(case, threads=1, queue_depth=(case.queue_depth or 16) if case.engine == "torch_fast" else 1)]
     if case.engine != "auto":
         engines = [case.engine]
     elif case.sqpoll:

@@ -6,9 +6,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..agent.errors import Failure
-from .case import DEFAULT_SHAPES, ENGINES, QUEUED_ENGINES, TORCH_ENGINES, Case
+from .case import DEFAULT_SHAPES, ENGINES, TORCH_ENGINES, Case, check_choice
 
 _MOST_CASES = 10_000
+_OF_TORCH, _OF_QUEUES = ["torch_format", "buffer_size"], ["submit", "overlap"]
+# What each engine ignores is dropped, so that it does not run the same case many times.
+_IGNORED = {
+    **dict.fromkeys(["auto", "libaio", "io_uring"], _OF_TORCH),
+    **dict.fromkeys(["posix", "cufile"], [*_OF_TORCH, *_OF_QUEUES, "queue_depth"]),  # noqa: RUF024
+    "kvikio": [*_OF_TORCH, *_OF_QUEUES],
+    "torch": [*_OF_QUEUES, "pattern", "threads", "block_size", "queue_depth", "buffer_size"],
+    "torch_fast": [*_OF_QUEUES, "pattern", "threads"],
+}
 
 
 def cases_of(fixed: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) -> list[Case]:
@@ -17,6 +26,7 @@ def cases_of(fixed: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) -> lis
     every_engine = "all" in axes.get("engine", ())
     if every_engine:
         axes["engine"] = ENGINES
+    idle_for_fast_writer = [] if "block_size" in axes else ["block_size"]
     shapes = _shapes(axes.pop("pattern", None), axes.pop("block_size", None))
     if (count := len(shapes) * math.prod(map(len, axes.values()))) > _MOST_CASES:
         raise Failure(f"the flags make {count:,} cases, more than {_MOST_CASES:,}.", "Give shorter lists.")
@@ -27,8 +37,12 @@ def cases_of(fixed: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) -> lis
     for values in itertools.product(*(axes[name] for name in outer), shapes, *(axes[name] for name in inner)):
         settings = {**fixed, **dict(zip([*outer, "shape", *inner], values, strict=True))}
         settings["pattern"], settings["block_size"] = settings.pop("shape")
+        check_choice("engine", engine := settings.get("engine", "auto"))
+        idle = _IGNORED[engine] + (idle_for_fast_writer if engine == "torch_fast" else [])
+        if engine != "io_uring" and len(axes.get("engine", ())) > 1:
+            idle.append("sqpoll")
         if not every_engine or _makes_sense(settings):
-            cases.append(Case(**_without_idle_settings(settings, several_engines=len(axes.get("engine", ())) > 1)))
+            cases.append(Case(**{name: value for name, value in settings.items() if name not in idle}))
     return sorted(dict.fromkeys(cases), key=lambda case: case.engine in TORCH_ENGINES)
 
 
@@ -42,21 +56,3 @@ def _makes_sense(settings: Mapping[str, Any]) -> bool:
     if settings["engine"] in TORCH_ENGINES and settings.get("file"):
         return False
     return settings["engine"] != "torch_fast" or settings.get("op") == "write"
-
-
-def _without_idle_settings(settings: dict[str, Any], *, several_engines: bool) -> dict[str, Any]:
-    """Drop what an engine ignores, so that it does not run the same case many times."""
-    engine, idle = settings.get("engine", "auto"), []
-    if engine in TORCH_ENGINES:
-        idle += ["pattern", "block_size", "threads"]
-    else:
-        idle += ["torch_format"]
-    if engine != "torch_fast":
-        idle += ["buffer_size"]
-    if engine not in ("auto", *QUEUED_ENGINES):
-        idle += ["queue_depth"]
-    if engine not in ("auto", "libaio", "io_uring"):
-        idle += ["submit", "overlap"]
-    if engine != "io_uring" and several_engines:
-        idle += ["sqpoll"]
-    return {name: value for name, value in settings.items() if name not in idle}

@@ -15,22 +15,26 @@ _SPARE_SLOTS = 2
 class Layout:
     """For each thread. See struct job in c/core.h."""
 
+    depth: int
     slot_blocks: int
     slots: int
     places: int
 
     @classmethod
     def of(cls, case: Case) -> "Layout":
-        threads, depth = case.threads or 1, case.queue_depth or 1
+        assert case.size
+        threads = case.threads or 1
+        # No more can be in flight than the thread's slice of the file has.
+        depth = min(case.queue_depth or 1, max(-(-(case.size // case.block_size) // threads), 1))
         if case.target == "host":
-            return cls(1, depth, depth)
+            return cls(depth, 1, depth, depth)
         if case.engine in ("cufile", "kvikio"):
             places = max(min(_WINDOW_BYTES // (threads * case.block_size), 1024), depth, 2)
-            return cls(1, places, places)
+            return cls(depth, 1, places, places)
         slot_blocks = max(_SLOT_BYTES // case.block_size, 1)
         slots = -(-depth // slot_blocks) + _SPARE_SLOTS
         # One more than the slots, so that a slot meets a new place each time and a stale one shows.
-        return cls(slot_blocks, slots, slots + 1)
+        return cls(depth, slot_blocks, slots, slots + 1)
 
 
 def buffer_bytes(case: Case) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -47,7 +48,7 @@ def unmeasured(case: Case, failure: Failure) -> Result:
         "status": "unavailable" if isinstance(failure, Unavailable) else "failed",
         "reason": str(failure),
         **dict.fromkeys(["mib_per_s", "ci95", "iops", "latency_us", "cpu_cores"]),
-        "samples": [],
+        **{name: [] for name in ("samples", "began", "ended")},
         "verified": False if isinstance(failure, WrongData) else None,
         "source": "unknown",
         "data_path": "unknown",
@@ -63,6 +64,7 @@ def measured(case: Case, rounds: Sequence[Round], storages: Sequence[Storage], d
         {"dir": place, "gpu": gpu, **_part(case, [Round([each.parts[n]]) for each in rounds], by_path[place])}
         for n, (place, gpu) in enumerate(case.members())
     ]
+    boot = time.time() - time.monotonic()
     sources = {part["source"] for part in parts}
     return _described(case) | {
         "status": "ok",
@@ -73,6 +75,8 @@ def measured(case: Case, rounds: Sequence[Round], storages: Sequence[Storage], d
         "latency_us": latency_percentiles(sum((each.latencies for each in rounds), Counter[int]())),
         "cpu_cores": round(statistics.median(each.cpu_cores for each in rounds), 2),
         "samples": [_rounded(sample) for sample in samples],
+        "began": [round(boot + each.span_ns[0] / 1e9, 3) for each in rounds],
+        "ended": [round(boot + each.span_ns[1] / 1e9, 3) for each in rounds],
         "verified": True,
         "source": sources.pop() if len(sources) == 1 else "unknown",
         "data_path": data_path,

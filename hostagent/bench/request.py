@@ -46,7 +46,9 @@ class Request:
     def newest_result(self, facts: Mapping[str, Any], complain: Callable[[str], None]) -> results.Document | None:
         documents = results.newest_first(RESULTS, complain)
         mine = (document for document in documents if document.get("request") == self.parameters())
-        return next((document for document in mine if _machine(document["host"]) == _machine(facts)), None)
+        return next(
+            (document for document in mine if machine_identity(document["host"]) == machine_identity(facts)), None
+        )
 
     def complaints(self, document: results.Document) -> list[str]:
         """Why the result does not pass; empty if it does."""
@@ -67,7 +69,7 @@ class Request:
         return complaints
 
 
-def _machine(facts: Mapping[str, Any]) -> list[Any]:
+def machine_identity(facts: Mapping[str, Any]) -> list[Any]:
     """A result baked into an image, or from before a new kernel or GPU, is of another machine."""
     gpus = [(gpu["uuid"], gpu["driver"]) for gpu in facts.get("gpus", ())]
     # The kernel finds a little more or less memory at each boot.

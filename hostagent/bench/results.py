@@ -12,7 +12,7 @@ from ..agent.errors import Failure, explain
 SCHEMA = 1
 KEPT = 1000
 # Numbers, unlike times, keep their order when the clock jumps.
-_OWN_NAME = re.compile(r"([0-9]{6,})-[0-9]{8}T[0-9]{6}Z\.json")
+_OWN_NAME = re.compile(r"[0-9]{6,}-[0-9]{8}T[0-9]{6}Z\.json")
 
 Document = dict[str, Any]
 
@@ -26,13 +26,18 @@ def load(path: Path) -> Document:
     return document
 
 
-def _own_files(folder: Path) -> list[tuple[int, Path]]:
+def own_files(folder: Path) -> list[Path]:
+    """Oldest first."""
     matches = map(_OWN_NAME.fullmatch, os.listdir(folder) if folder.is_dir() else ())
-    return sorted((int(match[1]), folder / match[0]) for match in matches if match)
+    return sorted((folder / match[0] for match in matches if match), key=_number)
+
+
+def _number(path: Path) -> int:
+    return int(path.name.partition("-")[0])
 
 
 def newest_first(folder: Path, complain: Callable[[str], None]) -> Iterator[Document]:
-    for _, path in reversed(_own_files(folder)):
+    for path in reversed(own_files(folder)):
         try:
             yield load(path)
         except (Failure, OSError) as failure:
@@ -42,12 +47,12 @@ def newest_first(folder: Path, complain: Callable[[str], None]) -> Iterator[Docu
 def save(document: Document, path: Path) -> Path:
     """Write to `path`, or to the next numbered file if it is a folder."""
     if path.is_dir():
-        number = max((number for number, _ in _own_files(path)), default=0) + 1
+        number = max(map(_number, own_files(path)), default=0) + 1
         path /= f"{number:06}-{re.sub('[-:]', '', document['started'])}.json"
     stored.save(path, document, 0o644)
     return path
 
 
 def prune(folder: Path, kept: int = KEPT) -> None:
-    for _, path in _own_files(folder)[:-kept]:
+    for path in own_files(folder)[:-kept]:
         path.unlink()

@@ -11,6 +11,7 @@ from .admission import Admission
 from .candidates import candidates
 from .case import CORE_ENGINES, TORCH_ENGINES, Case, Unavailable
 from .core import library
+from .gds import gds_counters
 from .outcome import Result, measured, unmeasured
 from .scratch import ScratchFiles
 from .team import Round, Team
@@ -28,7 +29,7 @@ class Runner:
         self.admission = Admission()
         self.tell = tell
         self.works = functools.cache(kernel.works)
-        self._files = ScratchFiles()
+        self.files = ScratchFiles()
         self._workers = Workers()
         self._has_gds: dict[tuple[object, ...], bool] = {}
 
@@ -38,16 +39,16 @@ class Runner:
 
     def __exit__(self, *_: object) -> None:
         self._workers.end()
-        self._files.close()
+        self.files.close()
 
-    def run(self, case: Case) -> Result:
-        """Measure an admitted case. A failure is a result too."""
+    def run(self, case: Case, starts: Sequence[float] = ()) -> Result:
+        """Measure an admitted case, each sample from its Unix time in `starts`. A failure is a result too."""
         try:
             case = self.settle(case)
             with self.team(case) as team:
                 self.tell(f"{case.name}, {case.engine}: warming up")
                 team.sample(min(case.seconds, _WARM_UP_SECONDS))
-                rounds = [self._verified_round(team, number) for number in range(case.repeats)]
+                rounds = [self._verified_round(team, number, starts) for number in range(case.repeats)]
             return measured(
                 case, rounds, [self.admission.storage(case, place) for place in case.places], team.data_path
             )
@@ -69,8 +70,8 @@ class Runner:
             speeds = {candidate: self._try(candidate, 2 * seconds) + speeds[candidate] / 2 for candidate in close[::-1]}
         return next(candidate for candidate in close if speeds[candidate] * _WORTH_HAVING >= max(speeds.values()))
 
-    def glance(self, case: Case, seconds: float, count: int = 1, *, copies_only: bool = False) -> list[Round]:
-        """Timed samples of a settled case, not verified: for choosing and comparing, never for reporting."""
+    def glance(self, case: Case, seconds: float | None, count: int = 1, *, copies_only: bool = False) -> list[Round]:
+        """Samples of a settled case that are not verified: for choosing and comparing, never a result."""
         with self.team(case, copies_only=copies_only) as team:
             return [team.sample(seconds) for _ in range(count)]
 
@@ -84,7 +85,7 @@ class Runner:
         if not case.file:
             assert case.size
             to_read = case.op == "read" and case.engine not in TORCH_ENGINES
-            files = [(each.path, each.seed) for each in self._files.provide(storages, case.size, to_read=to_read)]
+            files = [(each.path, each.seed) for each in self.files.provide(storages, case.size, to_read=to_read)]
         family = "core" if case.engine in CORE_ENGINES else case.engine
         environment = _NO_COMPATIBILITY_MODE if strict else {}
         team = Team(case, [self._workers.get((family, n, gpu), environment) for n, (_, gpu) in enumerate(members)])
@@ -97,7 +98,10 @@ class Runner:
                     for (_, gpu), (path, seed), storage in zip(members, files, storages, strict=True)
                 ]
             )
+            counted = gds_counters()
             yield team
+            if team.data_path == "gds" and counted is not None and counted == gds_counters():
+                team.data_path = "unknown"  # cuFile did not fall back, and yet nvidia-fs saw nothing
             team.close()
         except BaseException:
             self._workers.end(*team.workers)
@@ -109,10 +113,10 @@ class Runner:
         except Failure:
             return 0  # if they all fail, the first runs and says why
 
-    def _verified_round(self, team: Team, number: int) -> Round:
+    def _verified_round(self, team: Team, number: int, starts: Sequence[float]) -> Round:
         case = team.case
         self.tell(f"{case.name}, {case.engine}: sample {number + 1} of {case.repeats}")
-        sample = team.sample(None if case.op == "write" else case.seconds)
+        sample = team.sample(None if case.op == "write" else case.seconds, starts[number] if starts else None)
         team.verify()
         return sample
 

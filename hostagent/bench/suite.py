@@ -1,6 +1,8 @@
 """Run a list of cases into one result document."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from ..agent import stored
 from ..agent.errors import Failure
@@ -9,35 +11,61 @@ from .host_report import host_report
 from .outcome import Result, unmeasured
 from .results import SCHEMA, Document
 from .runner import Runner
-
-INTERRUPTED = "interrupted."
-
-
-def new_document(runner: Runner, cases: Sequence[Case]) -> Document:
-    host = host_report(place for case in cases for place in case.places)
-    notes = []
-    if any(case.target == "host" for case in cases) and not runner.admission.gpus:
-        notes.append("No GPU was found, so this measures into host memory.")
-    return {"schema": SCHEMA, "started": stored.now(), "host": host, "notes": notes, "results": []}
+from .spoilers import spoilers
+from .verdict import verdicts
 
 
-def run_cases(runner: Runner, cases: Sequence[Case], on_result: Callable[[Case, Result], None]) -> bool:
-    """False if Ctrl-C ended it. That costs the running case alone."""
-    for case in cases:
-        try:
-            result = runner.run(case)
-        except KeyboardInterrupt:
-            on_result(case, unmeasured(case, Failure(INTERRUPTED)))
-            return False
-        on_result(case, result)
-    return True
+@dataclass(frozen=True)
+class Timetable:
+    """Hosts with the same timetable and flags take each sample together."""
+
+    start: float
+    slot_seconds: float
+
+    def starts(self, cases: Sequence[Case]) -> Iterator[list[float]]:
+        slot = 0
+        for case in cases:
+            yield [self.start + (slot + number) * self.slot_seconds for number in range(case.repeats)]
+            slot += case.repeats + 1  # one for the next case to set up and warm up
 
 
-def run_suite(runner: Runner, cases: Sequence[Case]) -> Document:
-    admitted = [runner.admission.admit(case) for case in cases]
-    document = new_document(runner, admitted)
-    run_cases(runner, admitted, lambda _, result: document["results"].append(result))
+def new_document(runner: Runner, cases: Sequence[Case], kind: str) -> Document:
+    host, gpus = host_report(place for case in cases for place in case.places), runner.admission.gpus
+    notes = [] if gpus else ["No GPU was found, so this measures into host memory."]
+    notes += spoilers(cases, host, gpus)
+    return {
+        "schema": SCHEMA,
+        "kind": kind,
+        "started": stored.now(),
+        "host": host,
+        "notes": notes,
+        "results": [],
+        "verdicts": [],
+    }
+
+
+def run_suite(runner: Runner, cases: Sequence[Case], timetable: Timetable | None = None) -> Document:
+    """Ctrl-C costs the running case, and what was measured before it is kept."""
+    cases = [runner.admission.admit(case) for case in cases]
+    document = new_document(runner, cases, "bench")
+    results: list[Result] = document["results"]
+    try:
+        if timetable:
+            cases = [_made_ready(runner, case) for case in cases]
+        for case, starts in zip(cases, timetable.starts(cases) if timetable else [[]] * len(cases), strict=True):
+            results.append(runner.run(case, starts))
+        if not timetable:  # the other hosts would be in the way
+            document["verdicts"] += verdicts(runner, list(zip(cases, results, strict=True)))
+    except KeyboardInterrupt:
+        results += [unmeasured(case, Failure("interrupted.")) for case in cases[len(results) :][:1]]
     return document
+
+
+def _made_ready(runner: Runner, case: Case) -> Case:
+    with contextlib.suppress(Failure):  # the run meets it again, and reports it
+        case = runner.settle(case)
+        runner.glance(case, 0.01)
+    return case
 
 
 def passed(document: Document, *, every_engine: bool = True) -> bool:

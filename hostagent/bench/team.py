@@ -33,8 +33,12 @@ class Round:
         return sum(part[key] for part in self.parts)
 
     @property
+    def span_ns(self) -> tuple[int, int]:
+        return min(part["began_ns"] for part in self.parts), max(part["ended_ns"] for part in self.parts)
+
+    @property
     def seconds(self) -> float:
-        return float(max(part["ended_ns"] for part in self.parts) - min(part["began_ns"] for part in self.parts)) / 1e9
+        return (self.span_ns[1] - self.span_ns[0]) / 1e9
 
     @property
     def mib_per_s(self) -> float:
@@ -63,14 +67,16 @@ class Team:
             worker.send("open", **assignment)
         self.data_path = [worker.answer(self._pass_seconds) for worker in self.workers][0]  # noqa: RUF015
 
-    def sample(self, seconds: float | None) -> Round:
-        """For `seconds`, or for one whole pass."""
+    def sample(self, seconds: float | None, at: float | None = None) -> Round:
+        """For `seconds`, or for one whole pass. It starts at the Unix time `at`, or at once if that has passed."""
         for worker in self.workers:
             worker.send("arm", seed=secrets.randbits(63))
         self._answers(self._pass_seconds)
         start_ns = time.monotonic_ns() + _COMMON_START_NS if len(self.workers) > 1 else 0
+        wait = max(at - time.time(), 0) if at else 0
+        start_ns = max(start_ns, time.monotonic_ns() + int(wait * 1e9))
         patience = seconds + _PATIENCE_SECONDS if seconds else self._pass_seconds
-        return Round(self._all(patience, "run", start_ns=start_ns, duration_ns=int((seconds or 0) * 1e9)))
+        return Round(self._all(wait + patience, "run", start_ns=start_ns, duration_ns=int((seconds or 0) * 1e9)))
 
     def verify(self) -> None:
         if wrong := sum(self._all(self._pass_seconds, "wrong_blocks")):

@@ -11,7 +11,7 @@ from ..agent.distro import as_root, install_packages, uses_dnf
 from ..agent.errors import Failure
 from ..agent.paths import FULL_TIER_PYTHON
 from ..agent.sysfs import read_line
-from ..bench.cufile_errors import explain_refusal
+from ..bench.gds import explain_refusal
 from . import Optional, Subject
 
 _PROBES = Path(__file__).with_name("nvidia_probes.py")

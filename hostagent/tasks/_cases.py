@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..agent.errors import Failure
 from ..agent.values import parse_bytes, show
-from ._command import Call, comma_list, flag, whole_number
+from ._command import FINE, Call, comma_list, flag, whole_number
 
 if TYPE_CHECKING:
     from ..bench.case import Case
+    from ..bench.outcome import Result
     from ..bench.runner import Runner
 
 NO_RESULTS: dict[str, Any] = {"results": []}
@@ -42,6 +43,11 @@ class CaseFlags:
     torch_format: str | None = flag("legacy or zip.")
     buffer_size: str | None = flag("The pinned buffer of torch_fast. Default: 64M.")
     out: str | None = flag("A result file, or a folder for one.")
+    log_dir: str | None = flag("Also write DeepSpeed's sweep logs, under aio_perf_sweep/ in this folder.")
+
+    @property
+    def every_engine(self) -> bool:
+        return "all" in self.axes().get("engine", ())
 
     def cases(self, **default_axes: list[Any]) -> list["Case"]:
         from ..bench.grid import cases_of
@@ -68,7 +74,7 @@ class CaseFlags:
             **dict.fromkeys(CHOICES, _choice),
             **dict.fromkeys(["size", "block_size", "buffer_size"], _size),
             **dict.fromkeys(["queue_depth", "threads", "processes", "repeats"], whole_number),
-            "seconds": _seconds,
+            "seconds": seconds,
         }
         return {
             name: list(map(partial(read, name.replace("_", "-")), comma_list(name.replace("_", "-"), text)))
@@ -76,15 +82,15 @@ class CaseFlags:
             if (text := getattr(self, name)) is not None
         }
 
-    def output(self) -> Path | None:
+    def output(self, default: str | None = None) -> Path | None:
         """Where the result goes. A bad place is refused now, and not after the run."""
         from ..bench import results
         from ..bench.storage import nameless_file
 
-        if self.out is None:
+        if not (written := self.out or default):
             return None
-        path = Path(self.out).expanduser().resolve()
-        folder = path if self.out.endswith("/") or path.is_dir() else path.parent
+        path = Path(written).expanduser().resolve()
+        folder = path if written.endswith("/") or path.is_dir() else path.parent
         folder.mkdir(parents=True, exist_ok=True)
         try:
             nameless_file(str(folder)).close()
@@ -96,6 +102,11 @@ class CaseFlags:
             )
             raise Failure(f"--out: {cause}.", "Give another path.") from None
         return path
+
+    def logs(self, call: Call) -> Callable[["Result"], None]:
+        from ..bench.deepspeed import Logs
+
+        return Logs(Path(self.log_dir).expanduser(), call.terminal.say).write if self.log_dir else lambda _: None
 
 
 def _choice(name: str, text: str) -> str:
@@ -112,27 +123,27 @@ def _size(name: str, text: str) -> int:
         raise failure.at(f"--{name}") from None
 
 
-def _seconds(name: str, text: str) -> float:
+def seconds(name: str, text: str, most: float = 86400) -> float:
     with contextlib.suppress(ValueError):
-        if math.isfinite(seconds := float(text)) and 0.001 <= seconds <= 86400:
-            return seconds
-    raise Failure(f"--{name} is {show(text)}.", "Give a number from 0.001 to 86400.")
+        if math.isfinite(value := float(text)) and 0.001 <= value <= most:
+            return value
+    raise Failure(f"--{name} is {show(text)}.", f"Give a number from 0.001 to {most:.0f}.")
 
 
 @contextlib.contextmanager
-def running(call: Call, tell: Callable[[str], None] | None = None) -> Iterator["Runner"]:
-    """A runner that has the machine to itself, and shows what it is doing."""
+def running(call: Call, total: int = 0) -> Iterator[tuple["Runner", Callable[[], None]]]:
+    """A runner that has the machine to itself, and a function that counts one of `total` cases as done."""
     from ..bench.runner import Runner
     from ..bench.turns import own_turn
-    from ..report.live import spinner
+    from ..report.activity import activity
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(own_turn(call.terminal.say))
-        yield stack.enter_context(Runner(tell or stack.enter_context(spinner(call.terminal))))
+    with own_turn(call.terminal.say), activity(call.terminal, total) as shown, Runner(shown.tell) as runner:
+        yield runner, shown.advance
 
 
-def list_cases(call: Call, cases: list["Case"]) -> None:
+def list_cases(call: Call, cases: list["Case"]) -> int:
     """For --dry."""
     call.answer(results=[], cases=[case.as_json() for case in cases])
     rows = [(case.name, case.engine, case.threads or "auto", case.queue_depth or "auto") for case in cases]
     call.terminal.table(["case", "engine", "threads", "depth"], rows)
+    return FINE

@@ -6,7 +6,7 @@ from functools import cache
 
 from ...agent.errors import Failure
 from ..case import Unavailable
-from ..cufile_errors import explain_refusal
+from ..gds import explain_refusal
 from ..layout import window_bytes
 from .native import Native
 

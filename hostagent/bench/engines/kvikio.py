@@ -11,7 +11,7 @@ from .. import verify
 from ..case import Unavailable
 from ..core import bucket_of, library
 from ..gpu import GpuBuffer
-from ..layout import window_bytes
+from ..layout import Layout, window_bytes
 from ..memory import Device
 from . import Assignment, Sample
 
@@ -38,7 +38,7 @@ class Kvikio:
         self._assignment = assignment
         self._window = GpuBuffer(window_bytes(case))
         self._places = self._window.size // case.block_size
-        self._in_flight = (case.threads or 1) * (case.queue_depth or 1)
+        self._in_flight = (case.threads or 1) * Layout.of(case).depth
         # One call can take many neighbouring blocks, which KvikIO splits among its threads without Python's help.
         self._run = 1 if case.pattern == "rand" else max(self._in_flight // 4, 1)
         self._file = kvikio.CuFile(assignment.path, "r+" if case.op == "write" else "r")

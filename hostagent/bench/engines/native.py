@@ -32,7 +32,7 @@ class Native:
             register_buffers=_may_lock(buffer_bytes(case) * len(case.members())),
             block=case.block_size,
             file_blocks=assignment.blocks,
-            depth=case.queue_depth,
+            depth=layout.depth,
             threads=case.threads,
             slot_blocks=layout.slot_blocks,
             slots=layout.slots,

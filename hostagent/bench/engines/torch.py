@@ -34,7 +34,7 @@ class Torch:
         if assignment.case.engine == "torch_fast":
             from .torch_fast import FastWriter
 
-            self._writer = FastWriter(assignment.case.buffer_size, device)
+            self._writer = FastWriter(assignment.case, device)
         self.data_path = "bounce" if device else "host"
 
     def arm(self, seed: int) -> None:

@@ -1,4 +1,4 @@
-"""torch.save through the two halves of a pinned buffer into O_DIRECT writes."""
+"""torch.save through a pinned buffer, at least a double one, into O_DIRECT writes."""
 
 import contextlib
 import io
@@ -11,24 +11,22 @@ from unittest.mock import patch
 
 import torch
 
-from ..case import Unavailable
+from ..case import Case, Unavailable
 from ..memory import Device, HostBuffer
 
 _PAGE = 4096
-# A half is written in pieces, each as soon as it is full, so that the disk never waits for a whole half.
-_PIECE_BYTES = 4 << 20
 
 
 class _DirectFile(io.RawIOBase):
-    """What torch.save writes to. While one half of the buffer is on its way to the disk, the other fills."""
+    """What torch.save writes to. Each block of the buffer goes to the disk when it is full, while the next fills."""
 
-    def __init__(self, descriptor: int, buffer: HostBuffer, pool: ThreadPoolExecutor) -> None:
+    def __init__(self, descriptor: int, buffer: HostBuffer, block_size: int, pool: ThreadPoolExecutor) -> None:
         self._descriptor = descriptor
         self._buffer = buffer
         self._tensor = torch.frombuffer(buffer.view, dtype=torch.uint8)
         self._pool = pool
-        self._piece = min(_PIECE_BYTES, buffer.size // 2)
-        self._writes: list[Future[None] | None] = [None] * (buffer.size // self._piece)
+        self._block = block_size
+        self._writes: list[Future[None] | None] = [None] * (buffer.size // self._block)
         self._position = 0
         self.skipped: Iterator[Any] = iter(())
 
@@ -65,7 +63,7 @@ class _DirectFile(io.RawIOBase):
 
     def finish(self) -> None:
         """The tail is padded to a whole page for O_DIRECT, and the padding cut off again."""
-        if tail := self._position % self._piece:
+        if tail := self._position % self._block:
             self._send(self._position - tail, tail + -tail % _PAGE)
         for write in filter(None, self._writes):
             write.result()
@@ -75,23 +73,23 @@ class _DirectFile(io.RawIOBase):
     def _append(self, count: int, copy: Callable[[int, int, int], object]) -> int:
         done = 0
         while done < count:
-            number, filled = divmod(self._position, self._piece)
+            number, filled = divmod(self._position, self._block)
             number %= len(self._writes)
             if write := self._writes[number]:
                 write.result()
-            size = min(count - done, self._piece - filled)
-            copy(done, number * self._piece + filled, size)
+            size = min(count - done, self._block - filled)
+            copy(done, number * self._block + filled, size)
             done += size
             self._position += size
-            if filled + size == self._piece:
-                self._send(self._position - self._piece, self._piece)
+            if filled + size == self._block:
+                self._send(self._position - self._block, self._block)
         return count
 
     def _send(self, offset: int, size: int) -> None:
-        number = offset // self._piece % len(self._writes)
+        number = offset // self._block % len(self._writes)
 
         def write() -> None:
-            written = os.pwrite(self._descriptor, self._buffer.view[number * self._piece :][:size], offset)
+            written = os.pwrite(self._descriptor, self._buffer.view[number * self._block :][:size], offset)
             if written != size:
                 raise OSError(f"a short write at offset {offset}: {written} of {size} bytes")
 
@@ -99,10 +97,10 @@ class _DirectFile(io.RawIOBase):
 
 
 class FastWriter:
-    def __init__(self, buffer_size: int, device: Device | None) -> None:
+    def __init__(self, case: Case, device: Device | None) -> None:
         if not hasattr(torch.serialization, "skip_data"):
             raise Unavailable(f"PyTorch {torch.__version__} is too old for torch_fast.", "Install 2.5 or newer.")
-        self._buffer, self._device = HostBuffer(buffer_size), device
+        self._case, self._buffer, self._device = case, HostBuffer(case.buffer_size), device
         if device:
             device.pin(self._buffer)
 
@@ -111,7 +109,8 @@ class FastWriter:
         with contextlib.ExitStack() as stack:
             descriptor = os.open(path, os.O_WRONLY | (os.O_DIRECT if direct else 0))
             stack.callback(os.close, descriptor)
-            file = _DirectFile(descriptor, self._buffer, stack.enter_context(ThreadPoolExecutor(16)))
+            pool = stack.enter_context(ThreadPoolExecutor(self._case.queue_depth))
+            file = _DirectFile(descriptor, self._buffer, self._case.block_size, pool)
             if zipped:
                 file.skipped = (tensor.untyped_storage() for tensor in state.values())
                 stack.enter_context(torch.serialization.skip_data())

@@ -1,10 +1,18 @@
-"""Why cuFile refuses a file."""
+"""What can be learnt of cuFile from outside it."""
 
 import os
 
 from ..agent.mounts import mount_holding
+from ..agent.sysfs import read_line
 
 _DRIVER_NOT_INITIALIZED = 5001
+
+
+def gds_counters() -> list[str] | None:
+    """nvidia-fs's own count of reads and writes. None where it keeps none."""
+    statistics = read_line("/proc/driver/nvidia-fs/stats")
+    lines = [line for line in statistics.splitlines() if line.startswith(("Reads", "Writes"))]
+    return lines if "IO stats: Enabled" in statistics else None
 
 
 def explain_refusal(code: int, place: str) -> tuple[str, str]:

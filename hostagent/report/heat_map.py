@@ -1,0 +1,48 @@
+"""A sweep on a terminal: block sizes down, depths across."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..agent.values import Size
+from .benchmark import figure
+from .terminal import Terminal
+
+Result = Mapping[str, Any]
+_SETTINGS = ("engine", "op", "pattern", "threads", "processes", "submit", "overlap", "size", "target", "torch_format")
+_SHADES = " .:+#"
+# 256-colour backgrounds, from dark blue to yellow.
+_COLOURS = (17, 24, 30, 71, 184)
+_WIDTH = 10
+
+
+def show_heat_maps(terminal: Terminal, results: Sequence[Result]) -> None:
+    """One map for each combination of the other settings, all on one scale."""
+    across = "queue_depth" if len({result["queue_depth"] for result in results}) > 1 else "threads"
+    varied = [name for name in _SETTINGS if name != across and len({result.get(name) for result in results}) > 1]
+    maps: dict[str, dict[tuple[int, int], Result]] = {}
+    for result in results:
+        title = ", ".join(
+            [
+                f"{result['engine']} {result['op']}",
+                *(f"{name} {result.get(name)}" for name in varied if name not in _SETTINGS[:2]),
+            ]
+        )
+        maps.setdefault(title, {})[result["block_size"], result[across] or 0] = result
+    best = max((result["mib_per_s"] or 0 for result in results), default=0)
+    for title, cells in maps.items():
+        columns = sorted({column for _, column in cells})
+        terminal.say(f"\n{title}: MiB/s by block size and {across.replace('_', ' ')}", "bold")
+        terminal.say(" " * 6 + "".join(f"{column or '':>{_WIDTH - 2}}  " for column in columns).rstrip())
+        for block in sorted({block for block, _ in cells}):
+            row = "".join(_cell(terminal, cells.get((block, column)), best) for column in columns)
+            terminal.write(f"{Size(block)!s:>5} {row}")
+    terminal.say("\nShades, in tenths of the best: under 6, then . : + #", "dim")
+
+
+def _cell(terminal: Terminal, result: Result | None, best: float) -> str:
+    if not result or result["status"] != "ok":
+        return f"{result['status'][:6] if result else '':>{_WIDTH - 2}}  "
+    level = min(max(int(result["mib_per_s"] / best * 10) - 5, 0), len(_SHADES) - 1)
+    text = f"{figure(result['mib_per_s']):>{_WIDTH - 2}}{_SHADES[level]} "
+    in_colour = terminal.paint("", "bold")
+    return f"\x1b[48;5;{_COLOURS[level]};38;5;{16 if level > 2 else 255}m{text}\x1b[0m" if in_colour else text
