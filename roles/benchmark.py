@@ -55,6 +55,9 @@ class Benchmark(Role):
     """The length of each sample."""
     timeout: int = 3600
     """Seconds after which a run is stopped."""
+    metrics_dir: AbsolutePath | None = None
+    """node_exporter's textfile folder, which gets `hostagent.prom`. Default: `/var/lib/prometheus/node-exporter` if
+    it exists, else `/var/lib/hostagent`."""
 
     def __post_init__(self) -> None:
         self._request(self.dir).check_floor()
@@ -112,7 +115,8 @@ class Benchmark(Role):
         yield Check(require=("o_direct", *(("cuda", "cupy") if gpus else ())), dir=request.dir)
 
     def _units(self, host: Host, request: Request) -> Iterator[Role | Watched]:
-        document = json.dumps({"schema": SCHEMA, "request": asdict(request)}, indent=1) + "\n"
+        written = {"schema": SCHEMA, "request": asdict(request), "metrics_dir": self.metrics_dir}
+        document = json.dumps(written, indent=1) + "\n"
         yield File(path=str(installation.REQUEST), content=document, mode=0o644)
         service = installation.unit_text(
             _SERVICE,

@@ -86,15 +86,25 @@ class Inventory:
         return replace(target, groups=tuple(groups))
 
     def select(self, selectors: Sequence[str], groups: Sequence[str] = ()) -> list[Target]:
-        chosen = {
-            target.name: target
-            for selector in selectors
-            for name in expand(selector)
-            for target in self._matching(name, groups)
-        }
+        """A selector that starts with `!` takes hosts away from the others' choice, or from all."""
+        unwanted = [selector[1:] for selector in selectors if selector.startswith("!")]
+        wanted = [selector for selector in selectors if not selector.startswith("!")]
+        chosen = self._all_matching(wanted, groups) if wanted else dict(self.hosts)
+        for name in self._all_matching(unwanted, groups):
+            chosen.pop(name, None)
+        if not chosen:
+            raise Failure(f"`{','.join(selectors)}` leaves no host.", "Name more hosts, or take fewer away.")
         if groups and all(name in self.hosts for name in chosen):
             raise Failure("--group is for hosts that [hosts] does not list.", f"To choose a group: --hosts {groups[0]}")
         return list(chosen.values())
+
+    def selector_of(self, name: str) -> str:
+        """What chooses this host again."""
+        return name if name in self.hosts or not self.hosts else f"ssh:{name}"
+
+    def _all_matching(self, selectors: Sequence[str], groups: Sequence[str]) -> dict[str, Target]:
+        written = (name for selector in selectors for name in expand(selector))
+        return {target.name: target for name in written for target in self._matching(name, groups)}
 
     def _matching(self, selector: str, groups: Sequence[str]) -> list[Target]:
         if selector.startswith("ssh:") or not self.hosts:
@@ -128,4 +138,6 @@ def _host(name: str, entry: Any) -> Target:
     reached = destination(entry.get("address", name))
     groups = tuple(names(entry.get("groups", []), f"`groups` of {name}"))
     user, port = entry.get("user", reached.user), entry.get("port", reached.port)
+    if port is not None and not 0 < port < 65536:
+        raise Failure(f"the host {name} has `port` = {port}.", "Give a port from 1 to 65535.")
     return Target(name, reached.address, user, port, groups, _variables(entry))

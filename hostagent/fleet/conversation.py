@@ -1,7 +1,6 @@
 """The controller's side of one job on one host."""
 
 import contextlib
-import json
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,8 +11,9 @@ from ..agent.events import Event
 from ..boot.bundle import Bundle
 from ..boot.launcher import NO_PYTHON, NO_SUDO, SUDO_PROMPT, opening
 from ..boot.stub import MARK
-from .link import Link
+from .link import Link, Skipped
 from .prompts import SUDO_VARIABLE, Prompts
+from .replies import Replies
 
 _LONGEST_EVENT = 16 << 20
 # The agent sends a heartbeat every 10 s. The shell that installs Python does not.
@@ -22,7 +22,13 @@ _SILENT_SECONDS_WHILE_INSTALLING = 3600
 
 
 class Conversation:
-    def __init__(self, link: Link, prompts: Prompts, should_stop: Callable[[], bool]) -> None:
+    def __init__(
+        self, link: Link, prompts: Prompts, should_stop: Callable[[], bool], deadline: float | None = None
+    ) -> None:
+        """Past the `deadline`, by the monotonic clock, `events` raises TimeoutError."""
+        self._deadline = deadline
+        self._heard = time.monotonic()
+        self._replies = Replies()
         self._link = link
         self._prompts = prompts
         self._should_stop = should_stop
@@ -38,7 +44,7 @@ class Conversation:
                 self._noise.append(noise.strip()[:300])
             if not marked:
                 continue
-            event = json.loads(payload)
+            event = self._replies.read(payload)
             kind, self._patience = event["event"], _SILENT_SECONDS
             if kind == "hello":
                 self._started = True
@@ -55,6 +61,7 @@ class Conversation:
                     yield event
                 if kind == "run-ended":
                     return
+            self._heard = time.monotonic()  # noise is no sign of life
         raise self._early_end()
 
     def _send(self, chunks: Iterable[bytes]) -> None:
@@ -63,17 +70,19 @@ class Conversation:
                 self._link.send(chunk)
 
     def _lines(self) -> Iterator[str]:
-        pending, heard = b"", time.monotonic()
+        pending = bytearray()
         while (data := self._link.receive(0.2)) != b"":
             if self._should_stop() and (self._can_stop or not self._started):
                 if not self._started:
-                    raise Failure("interrupted before the first step.", "Run again.")
+                    raise Skipped("interrupted before it was reached.")
                 self._can_stop = False
                 self._link.finish_sending()
+            if self._deadline and time.monotonic() > self._deadline:
+                raise TimeoutError
+            if time.monotonic() - self._heard > self._patience and MARK.encode() not in (data or b""):
+                fix = "Check the host. `hostagent status` shows how its run ended."
+                raise Failure(f"the host said nothing for {self._patience} s.", fix)
             if data is None:
-                if time.monotonic() - heard > self._patience:
-                    fix = "Check the host. `hostagent status` shows how its run ended."
-                    raise Failure(f"the host said nothing for {self._patience} s.", fix)
                 continue
             pending += data
             if not self._started and SUDO_PROMPT.encode() in pending:
@@ -83,7 +92,6 @@ class Conversation:
             if len(pending) > _LONGEST_EVENT:
                 raise Failure("the host sent a line of more than 16 MiB.", "Check its login scripts.")
             yield from (line.decode(errors="replace") for line in lines)
-            heard = time.monotonic()
         yield pending.partition(MARK.encode())[0].decode(errors="replace")
 
     def _answer_sudo(self) -> None:
@@ -95,6 +103,7 @@ class Conversation:
             raise Failure("root is needed, and sudo wants a password.", fix)
         self._sent_password = True
         self._send([f"{password}\n".encode()])
+        self._heard = time.monotonic()
 
     def _early_end(self) -> Failure:
         code = self._link.exit_code()

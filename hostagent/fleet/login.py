@@ -13,7 +13,7 @@ from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
 from ..agent.sysfs import read_line
-from .link import Unreachable
+from .link import NotAnswering, NotReady, Unreachable
 from .prompts import Prompts
 from .ssh_config import SshSettings
 
@@ -54,7 +54,11 @@ class Login:
         if not transport.is_authenticated():
             tried = f"tried {', '.join(self._tried)}" if self._tried else "no key was found"
             fix = f"Check the user and the key with `ssh {self._settings.alias}`."
-            raise Unreachable(f"it refused the login as {self._user} ({tried}).", fix)
+            if b"booting up" in (transport.get_banner() or b""):  # pam_nologin's words
+                raise NotAnswering("it is still booting, and lets only root in.", "Run again in a moment.")
+            # cloud-init adds the user's key after sshd has started. A wrong password, tried again, locks the account.
+            kind = Unreachable if "a password" in self._tried else NotReady
+            raise kind(f"it refused the login as {self._user} ({tried}).", fix)
 
     def _keys(self) -> Iterator[tuple[str, paramiko.PKey]]:
         files, locked = self._settings.paths("identityfile"), []

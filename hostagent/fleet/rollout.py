@@ -1,45 +1,28 @@
 """Run each host's job, many hosts at once."""
 
-import contextlib
-import getpass
-import os
-import sys
+import functools
+import queue
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..agent.commands import inherited_environment
-from ..agent.errors import explain
-from ..agent.events import Event, RunRecord
+from ..agent.events import Event
 from ..boot.bundle import Bundle
-from ..boot.launcher import launcher
 from ..config.inventory import Target
-from .conversation import Conversation
-from .link import Link, LocalLink, Unreachable
+from .link import Skipped
+from .machines import Machines
 from .options import Options
 from .prompts import Prompts
+from .slots import Slots
+from .visit import Job, Shared, Visit, host_entry
 
-Job = Mapping[str, Any]
+__all__ = ["Job", "Rollout", "Watcher", "host_entry"]
+
 # Hears each host's events, and then `host-ended`, which carries the host's entry in the JSON document.
 Watcher = Callable[[str, Event], None]
-_NEED_ROOT = ("provision", "plan")
-
-
-def host_entry(name: str, job: Job, record: RunRecord, seconds: float) -> dict[str, Any]:
-    assert record.ending
-    entry = {
-        "host": name,
-        "status": record.ending["status"],
-        "seconds": round(seconds, 3),
-        "error": record.ending["error"],
-    }
-    steps = {"steps": list(record.steps.values())} if "steps" in job else {}
-    own = dict.fromkeys(job.get("answers", ())) | record.attachments
-    return entry | {key: value for key, value in own.items() if key not in entry} | steps | {"notes": record.notes}
+Entry = dict[str, Any]
 
 
 @dataclass
@@ -49,67 +32,113 @@ class Rollout:
     watcher: Watcher
     prompts: Prompts
     _stopping: threading.Event = field(default_factory=threading.Event)
+    _left: threading.Event = field(default_factory=threading.Event)
+    _visits: dict[str, Visit] = field(default_factory=dict)
+    _entries: dict[str, Entry] = field(default_factory=dict)
+    _failed: list[str] = field(default_factory=list)
+    _crashes: list[Exception] = field(default_factory=list)
+    _machines: Machines = field(default_factory=Machines)
 
-    def run(
-        self, targets: Sequence[Target], jobs: Mapping[str, Job], on_interrupt: Callable[[], None]
-    ) -> list[dict[str, Any]]:
-        """The hosts' entries, in order. Ctrl-C lets each host finish its step."""
-        bundle = Bundle(self.files)
-        pool = ThreadPoolExecutor(self.options.parallel)
-        futures = [pool.submit(self._run_host, target, jobs[target.name], bundle) for target in targets]
-        pool.shutdown(wait=False)
+    def run(self, targets: Sequence[Target], jobs: Mapping[str, Job], on_interrupt: Callable[[], None]) -> list[Entry]:
+        """The hosts' entries, in order. Ctrl-C lets each host finish its step; a second one does not wait for that."""
+        slots = Slots(min(self.options.parallel, len(targets)))
+        shared = Shared(self.options, self.prompts, _once(self.files), slots, self._stopping, self._admit)
+        done = threading.Event()
+        self._start(lambda: self._dispatch(targets, jobs, shared), done.set)
         try:
-            wait(futures)
+            done.wait()
         except KeyboardInterrupt:
             self._stopping.set()
-            on_interrupt()
-            wait(futures)
-        return [future.result() for future in futures]
-
-    def _run_host(self, target: Target, job: Job, bundle: Bundle) -> dict[str, Any]:
-        began, record = time.monotonic(), RunRecord()
-
-        def hear(event: Event) -> None:
-            record(event)
-            self.watcher(target.name, event)
-
-        if self._stopping.is_set():
-            hear({"event": "run-ended", "status": "skipped", "error": "interrupted before it was reached."})
-        else:
             try:
-                for event in self._events(target, job, bundle, hear):
-                    hear(event)
-            except Exception as error:
-                status = "unreachable" if isinstance(error, Unreachable) else "failed"
-                hear({"event": "run-ended", "status": status, "error": explain(error)})
-        entry = host_entry(target.name, job, record, time.monotonic() - began)
-        self.watcher(target.name, {"event": "host-ended", "entry": entry})
+                on_interrupt()
+                done.wait()
+            except KeyboardInterrupt:
+                self._left.set()
+        self._machines.save()
+        if self._crashes:
+            raise self._crashes[0]
+        return [self._entries.get(t.name) or self._abandoned(t, jobs[t.name], shared) for t in targets]
+
+    def _start(self, work: Callable[[], None], finally_: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:  # such as a closed standard output
+                self._crashes.append(error)
+                self._stopping.set()
+            finally:
+                finally_()
+
+        threading.Thread(target=guarded, daemon=True).start()
+
+    def _dispatch(self, targets: Sequence[Target], jobs: Mapping[str, Job], shared: Shared) -> None:
+        ended: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+        def release() -> None:
+            shared.slots.give_back()
+            ended.put(None)
+
+        size = self.options.batch or len(targets) or 1
+        for first in range(0, len(targets), size):
+            batch, halted = targets[first : first + size], self._too_many_failures()
+            for target in batch:
+                shared.slots.take()
+                self._start(functools.partial(self._visit, target, jobs[target.name], shared, halted), release)
+            for _ in batch:
+                ended.get()
+
+    def _visit(self, target: Target, job: Job, shared: Shared, halted: str | None) -> None:
+        def hear(event: Event) -> None:
+            if not self._left.is_set():
+                self.watcher(target.name, event)
+            is_machine = event["event"] == "attachment" and event["name"] == "machine"
+            if is_machine and (news := self._machines.meet(target, event["data"])):
+                visit.hear({"event": "note", "step": None, "text": news})
+
+        visit = self._visits[target.name] = Visit(target, job, shared, hear)
+        if reason := halted or self._reason_to_skip():
+            visit.end("skipped", reason)
+        else:
+            visit.run()
+        entry = self._entries[target.name] = visit.entry()
+        del self._visits[target.name]
+        if entry["status"] in ("failed", "unreachable"):
+            self._failed.append(target.name)
+        hear({"event": "host-ended", "entry": entry})
+
+    def _too_many_failures(self) -> str | None:
+        allowed = self.options.max_fail
+        if allowed is None or len(self._failed) <= allowed:
+            return None
+        return f"not started, because more hosts failed than --max-fail {allowed} allows."
+
+    def _reason_to_skip(self) -> str | None:
+        if self._stopping.is_set():
+            return "interrupted before it was reached."
+        return None if self.options.batch else self._too_many_failures()
+
+    def _admit(self) -> None:
+        if reason := self._reason_to_skip():
+            raise Skipped(reason)
+
+    def _abandoned(self, target: Target, job: Job, shared: Shared) -> Entry:
+        if visit := self._visits.get(target.name):
+            visit.end("failed", f"left at Ctrl-C: {visit.standing()} `hostagent status` shows how it ends.")
+        elif target.name in self._entries:
+            return self._entries[target.name]
+        else:
+            visit = Visit(target, job, shared, lambda _: None)
+            visit.end("skipped", "interrupted before it was reached.")
+        self.watcher(target.name, {"event": "host-ended", "entry": (entry := visit.entry())})
         return entry
 
-    def _events(self, target: Target, job: Job, bundle: Bundle, hear: Callable[[Event], None]) -> Iterator[Event]:
-        hear({"event": "progress", "step": None, "text": "connecting"})
-        job = {**job, "by": _who()}
-        command = launcher(
-            "required" if job["command"] in _NEED_ROOT else "if-free",
-            install_python=job["command"] == "provision",
-            more_pythons=[] if target.address else [os.path.realpath(sys.executable)],
-        )
-        link: Link
-        if target.address:
-            from .ssh import SshLink
 
-            link = SshLink(
-                target, command, self.options, self.prompts, lambda text: hear({"event": "note", "text": text})
-            )
-        else:
-            job["environment"] = inherited_environment()  # sudo would drop the proxy settings
-            link = LocalLink(command)
-        with contextlib.closing(link):
-            yield from Conversation(link, self.prompts, self._stopping.is_set).events(job, bundle)
+def _once(files: Mapping[str, Path]) -> Callable[[], Bundle]:
+    """The first host to need the bundle reads its files, while that host's agent starts."""
+    make, making = functools.cache(lambda: Bundle(files)), threading.Lock()
 
+    def bundle() -> Bundle:
+        with making:
+            return make()
 
-def _who() -> str:
-    try:
-        return f"{getpass.getuser()}@{os.uname().nodename}"
-    except (KeyError, OSError):  # a container's user may have no name
-        return os.uname().nodename
+    return bundle

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import socket
 import subprocess
 import tempfile
@@ -10,10 +11,11 @@ from typing import Any
 
 import fabric
 import paramiko
+from paramiko.ssh_exception import IncompatiblePeer
 
 from ..config.inventory import Target
 from .host_keys import HostKeyPolicy
-from .link import Unreachable
+from .link import NotAnswering, NotReady, Unreachable
 from .login import Login
 from .options import Options
 from .prompts import Prompts
@@ -22,6 +24,8 @@ from .ssh_config import SshSettings
 _KEEPALIVE_SECONDS = 30
 _SEND_SECONDS = 120
 _BROKEN = (OSError, EOFError, paramiko.SSHException)
+# What a jump's ssh says of a host that is down, or of a jump host that sheds a burst of logins.
+_PASSING = re.compile("Connection (refused|reset|closed|timed out)|No route to host")
 
 # Paramiko logs a traceback for each failure that it also raises.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -119,11 +123,15 @@ class SshLink:
         where = f"{settings.get('hostname')} port {settings.port}"
         fix = "Check the address, that the host is up, and that sshd listens there."
         if said := " ".join(self._proxy_errors().split()):
-            return Unreachable(f"the jump to {where} failed: {said}", f"Try `ssh {settings.alias}`.")
+            kind = NotAnswering if _PASSING.search(said) else NotReady if "open failed" in said else Unreachable
+            return kind(f"the jump to {where} failed: {said}", f"Try `ssh {settings.alias}`.")
         if isinstance(error, socket.gaierror):
-            return Unreachable(f"the name {settings.get('hostname')} does not resolve.", "Check the spelling.")
+            return NotReady(f"the name {settings.get('hostname')} does not resolve.", "Check the spelling.")
         if isinstance(error, TimeoutError):
-            return Unreachable(f"{where} did not answer within {settings.connect_seconds} s.", fix)
+            return NotAnswering(f"{where} did not answer within {settings.connect_seconds} s.", fix)
+        if isinstance(error, OSError) and error.filename:
+            return Unreachable(f"{error.filename}: {error.strerror}.")
         if isinstance(error, OSError) and error.strerror:
-            return Unreachable(f"{error.filename or where}: {error.strerror}.", "" if error.filename else fix)
-        return Unreachable(f"{where} did not complete an SSH handshake ({error or 'it hung up'}).", fix)
+            return NotAnswering(f"{where}: {error.strerror}.", fix)
+        kind = Unreachable if isinstance(error, IncompatiblePeer) else NotAnswering
+        return kind(f"{where} did not complete an SSH handshake ({str(error) or 'it hung up'}).", fix)

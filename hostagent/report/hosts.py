@@ -1,14 +1,16 @@
 """What the commands that reach hosts show at their end."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from ..agent.values import readable_bytes
-from .benchmark import show_benchmark
+from .benchmark import figure, show_benchmark
 from .terminal import Terminal
 
 Entry = Mapping[str, Any]
+_MOST_COLUMNS = 16
 
 
 def _counted(counts: Mapping[str, int]) -> str:
@@ -19,12 +21,16 @@ def show_run_summary(terminal: Terminal, entries: Sequence[Entry], *, planning: 
     def word(status: str) -> str:
         return "to change" if planning and status == "changed" else status
 
-    for entry in entries:
-        if entry.get("benchmark"):
+    measured = [] if planning else [entry for entry in entries if entry.get("benchmark")]
+    if measured and len(entries) > 1:
+        terminal.say()
+        _show_fleet(terminal, measured, lambda _: {})
+    elif measured:
+        with _tolerating_nonsense(terminal, measured[0]):
             terminal.say()
-            show_facts(terminal, {"host": entry["host"], "facts": entry["benchmark"]["host"]})
+            show_facts(terminal, {"host": measured[0]["host"], "facts": measured[0]["benchmark"]["host"]})
             terminal.say()
-            show_benchmark(terminal, entry["benchmark"])
+            show_benchmark(terminal, measured[0]["benchmark"])
     terminal.say()
     if len(entries) > 1:
         terminal.say(f"{len(entries)} hosts: {_counted(Counter(word(entry['status']) for entry in entries))}", "bold")
@@ -33,6 +39,56 @@ def show_run_summary(terminal: Terminal, entries: Sequence[Entry], *, planning: 
     outcome = "differs" if planning and entries[0]["status"] == "changed" else entries[0]["status"]
     details = f" ({_counted(steps)})" if steps else ""
     terminal.say(f"{entries[0]['host']}: {outcome}{details} in {entries[0]['seconds']:.1f} s", "bold")
+
+
+@contextmanager
+def _tolerating_nonsense(terminal: Terminal, entry: Entry) -> Iterator[None]:
+    """One host's malformed answer must not hide the others'."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError):
+        terminal.say(f"{entry['host']}: its answer is damaged, and cannot be shown. --json gives it as it came.", "red")
+
+
+def show_each(terminal: Terminal, entries: Sequence[Entry], show: Callable[[Terminal, Entry], None]) -> None:
+    for number, entry in enumerate(entries):
+        if number:
+            terminal.say()
+        with _tolerating_nonsense(terminal, entry):
+            show(terminal, entry)
+
+
+def _show_fleet(terminal: Terminal, entries: Sequence[Entry], columns: Callable[[Entry], dict[str, str]]) -> None:
+    """A line for each host: `columns`, then its newest benchmark."""
+    rows = []
+    for entry in entries:
+        with _tolerating_nonsense(terminal, entry):
+            rows.append({"host": entry["host"], **columns(entry), **_speeds(entry["benchmark"])})
+    headings = list(dict.fromkeys(heading for row in rows for heading in row))[:_MOST_COLUMNS]
+    right = [heading for heading in headings if heading.endswith("MiB/s")]
+    terminal.table(headings, ([row.get(heading, "") for heading in headings] for row in rows), right)
+
+
+def _speeds(document: Entry | None) -> dict[str, str]:
+    if not document:
+        return {}
+    speeds = {"measured": document["started"], "into": document["results"][0]["target"]}
+    # With several engines for a case, the fastest comes last and stays.
+    by_speed = sorted(document["results"], key=lambda result: result["mib_per_s"] or 0)
+    best = {result["case"]: figure(result["mib_per_s"]) or result["status"] for result in by_speed}
+    return speeds | {f"{result['case']} MiB/s": best[result["case"]] for result in document["results"]}
+
+
+def show_fleet_status(terminal: Terminal, entries: Sequence[Entry]) -> None:
+    def last_run(entry: Entry) -> dict[str, str]:
+        run = entry["last_run"] or {"status": "none", "started": "", "by": ""}
+        return {"last run": run["status"], "started": run["started"], "by": run["by"]}
+
+    _show_fleet(terminal, entries, last_run)
+    for entry in entries:
+        with _tolerating_nonsense(terminal, entry):
+            if entry["last_run"] and entry["last_run"]["error"]:
+                terminal.say(f"{entry['host']}: {entry['last_run']['error']}", "red")
 
 
 def _gpu(gpu: Mapping[str, Any]) -> str:

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -18,24 +19,11 @@ _DELAY_SECONDS = 0.6
 _MOST_ROWS = 12
 
 
-@contextmanager
-def spinner(terminal: Terminal) -> Iterator[Callable[[str], None]]:
-    """Gives a function that says what is happening now. A log gets none of it."""
-    if not terminal.interactive:
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.text import Text
-
-    with Console(file=terminal.stream).status("preparing", refresh_per_second=4) as status:
-        yield lambda text: status.update(Text(plain(text)))
-
-
 class LiveView:
     def __init__(self, terminal: Terminal, total: int) -> None:
         self._terminal = terminal
         self._total = total
-        self._done = 0
+        self._ended: Counter[str] = Counter()
         # For each busy host: its step, its latest word, and when the step began.
         self._busy: dict[str, tuple[str, str, float]] = {}
         self._live: Live | None = None
@@ -77,12 +65,12 @@ class LiveView:
     def hear(self, host: str, event: Event) -> None:
         step, _, since = self._busy.get(host, ("", "", time.monotonic()))
         if event["event"] == "step-started":
-            self._busy[host] = event["step"], "", time.monotonic()
+            self._busy[host] = event["step"][:500], "", time.monotonic()
         elif event["event"] in ("progress", "output", "note"):
-            self._busy[host] = step, event.get("text") or event.get("line", ""), since
+            self._busy[host] = step, event["line" if event["event"] == "output" else "text"][:500], since
         elif event["event"] == "host-ended":
             self._busy.pop(host, None)
-            self._done += 1
+            self._ended[event["entry"]["status"]] += 1
 
     def _show(self) -> None:
         from rich.console import Console
@@ -112,5 +100,8 @@ class LiveView:
             doing = Text.assemble(plain(step), " " if step else "", (" ".join(plain(word).split()), "dim"))
             table.add_row(Text(plain(host), "bold"), Text(f"{time.monotonic() - since:5.0f} s", "cyan"), doing)
         if self._total > 1:
-            table.add_row("", "", Text(f"{self._done} of {self._total} hosts done, {len(self._busy)} at work", "dim"))
+            ended = self._ended.copy()
+            counts = [f"{ended.total()} of {self._total} hosts done", f"{len(self._busy)} at work"]
+            counts += [f"{count} {status}" for status, count in ended.items()]
+            table.add_row("", "", Text(", ".join(counts), "dim"))
         return table

@@ -68,7 +68,11 @@ class Progress:
             elif event["status"] in ("ok", "skipped") and self._every_step and not self._depth[host]:
                 yield self._line(host, event["status"], step)
         elif kind == "host-ended" and event["entry"]["error"] and not event["entry"].get("checks"):
-            yield self._line(host, event["entry"]["status"], event["entry"]["error"])
+            status, error = event["entry"]["status"], event["entry"]["error"]
+            if self._every_step:
+                yield self._line(host, status, error)
+            elif status != "skipped":  # the summary has the rest, once for all hosts that failed alike
+                yield self._line(host, status, error.partition("\n")[0])
 
     def _line(self, host: str, status: str, text: str) -> str:
         paint = self._terminal.paint

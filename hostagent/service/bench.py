@@ -1,4 +1,4 @@
-"""`bench-service prepare`, as root, and then `bench-service`, as the benchmark's user."""
+"""`bench-service prepare`, as root; then `bench-service`, as the benchmark's user; and `metrics`, as root."""
 
 import contextlib
 import os
@@ -10,6 +10,7 @@ from ..agent.files import Files
 from ..agent.paths import RESULTS
 from ..bench import installation, results
 from ..bench.request import SCHEMA, Request
+from ..boot.metrics import write_metrics
 from ..report.benchmark import show_benchmark
 from ..report.terminal import Terminal
 
@@ -48,6 +49,8 @@ def _measure(request: Request, terminal: Terminal) -> int:
 
 def main() -> None:
     terminal = Terminal(sys.stdout)
+    if sys.argv[1:] == ["metrics"]:
+        return write_metrics(terminal.say, service_passed=os.environ.get("SERVICE_RESULT", "success") == "success")
     try:
         written = stored.load(installation.REQUEST, SCHEMA)
         if not written:

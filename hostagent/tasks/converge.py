@@ -2,7 +2,7 @@
 
 from ..report.hosts import show_run_summary
 from ._command import DIFFERENT, Call, command
-from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, VariableFlags, exit_code, run_on_hosts
+from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, VariableFlags, exit_code, run_on_hosts, show_what_is_left
 
 
 @command(NO_HOSTS)
@@ -24,5 +24,6 @@ def _converge(call: Call, source: ConfigFlags, where: HostFlags, variables: Vari
     entries = run_on_hosts(call, where, targets, jobs.by_host, jobs.files)
     call.answer(hosts=entries)
     show_run_summary(call.terminal, entries, planning=planning)
+    show_what_is_left(call, "plan" if planning else "provision", config.inventory, entries, source, where, variables)
     drifted = planning and any(entry["status"] == "changed" for entry in entries)
     return exit_code(entries) or (DIFFERENT if drifted else 0)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..report.hosts import Entry, show_checks, show_facts, show_status
+from ..report.hosts import Entry, show_checks, show_each, show_facts, show_fleet_status, show_status
 from ..report.terminal import Terminal
 from ._command import Call, comma_list, command, flag
-from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, ask_hosts, exit_code
+from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, ask_hosts, exit_code, show_what_is_left
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,30 @@ def doctor(call: Call, source: ConfigFlags, where: HostFlags, flags: DoctorFlags
     folder = flags.dir or "/var/tmp"
     folder = folder if where.hosts else os.path.abspath(os.path.expanduser(folder))
     return _look(
-        call, source, where, {"command": "doctor", "answers": ["checks"], "checks": names, "dir": folder}, show_checks
+        call,
+        source,
+        where,
+        {"command": "doctor", "answers": ["checks"], "checks": names, "dir": folder},
+        show_checks,
+        flags,
     )
 
 
 def _look(
-    call: Call, source: ConfigFlags, where: HostFlags, job: Mapping[str, Any], show: Callable[[Terminal, Entry], None]
+    call: Call,
+    source: ConfigFlags,
+    where: HostFlags,
+    job: Mapping[str, Any],
+    show: Callable[[Terminal, Entry], None],
+    *flags: Any,
 ) -> int:
     entries = ask_hosts(call, source, where, job)
     call.answer(hosts=entries)
-    for number, entry in enumerate(entry for entry in entries if entry["status"] == "ok" or entry[job["answers"][0]]):
-        if number:
-            call.terminal.say()
-        show(call.terminal, entry)
+    answered = [entry for entry in entries if entry["status"] == "ok" or entry[job["answers"][0]]]
+    if job["command"] == "status" and len(entries) > 1 and answered and not where.verbose:
+        show_fleet_status(call.terminal, answered)
+    else:
+        show_each(call.terminal, answered, show)
+    if where.hosts and exit_code(entries):
+        show_what_is_left(call, job["command"], source.inventory(), entries, source, where, *flags)
     return exit_code(entries)
