@@ -25,11 +25,12 @@ from .prompts import Prompts
 from .slots import Slots
 
 Job = Mapping[str, Any]
-_NEED_ROOT = ("provision", "plan", "drain")
+_NEED_ROOT = ("provision", "plan")
 # Enough for an sshd that restarts, or that sheds a burst of logins. `provision` often follows a power-on.
 _RETRY_SECONDS, _RETRY_SECONDS_TO_PROVISION = 2, 10
 _REBOOT_SECONDS = 900
-_MOST_REBOOTS = 5
+# The `reboot` role has a limit of its own, which a host that forgets its state at each boot would never reach.
+_MOST_REBOOTS = 10
 _LONGEST_PAUSE = 5
 _ASK_BOOT_ID = "sh -c 'echo boot-id=$(cat /proc/sys/kernel/random/boot_id)'"
 
@@ -56,7 +57,6 @@ class Visit:
         self._listener = listener
         self._began = time.monotonic()
         self._before_reboots: list[RunRecord] = []
-        self._rebooted_by: list[str | None] = []
         self._running_steps: list[str] = []
 
     def run(self) -> None:
@@ -83,8 +83,6 @@ class Visit:
             self._running_steps.append(event["step"])
         elif event["event"] == "step-ended":
             del self._running_steps[-1:]
-        elif event["event"] == "attachment" and event["name"] == "rebooting":
-            self._rebooted_by.append(event.get("step"))
         self.record(event)
         self._listener(event)
 
@@ -98,7 +96,7 @@ class Visit:
 
     def _launcher(self) -> str:
         return launcher(
-            "required" if self.job["command"] in _NEED_ROOT else "if-free",
+            "required" if self.job["command"] in _NEED_ROOT or self.job.get("needs_root") else "if-free",
             install_python=self.job["command"] == "provision",
             more_pythons=[] if self.target.address else [os.path.realpath(sys.executable)],
         )
@@ -162,9 +160,10 @@ class Visit:
 
     def _follow_reboot(self) -> None:
         told = self.record.attachments.pop("rebooting")
-        step = self._rebooted_by[-1]
-        if self._rebooted_by.count(step) > 1 or len(self._rebooted_by) > _MOST_REBOOTS:
-            cause = f"{step}: the host has rebooted {len(self._rebooted_by)} times in this run, and the run stops here."
+        if len(self._before_reboots) >= _MOST_REBOOTS:
+            cause = (
+                f"the host has rebooted {_MOST_REBOOTS} times in this run and wants to again, so the run stops here."
+            )
             raise Failure(cause, "Find what asks for a reboot again after each boot.")
         self._before_reboots.append(self.record)
         self.record, self._running_steps = RunRecord(), []

@@ -21,6 +21,13 @@ def booting(config):
         yield boot
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_memory_of_machines(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture
 def boot(request):
     with booting(request.config) as boot:

@@ -7,8 +7,9 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...agent import commands
@@ -18,6 +19,7 @@ from .image import CannotBoot
 
 PORT = 2222
 _BOOT_SECONDS = 120
+_ASKED_FOR_REBOOT = 133  # systemd-nspawn's exit code
 _WITHOUT_SYSTEMD = (
     "--drop-capability=CAP_SYS_ADMIN",
     "--as-pid2",
@@ -125,6 +127,25 @@ class ThrowawayHost:
     def reboot(self) -> None:
         self.shut_down()
         self.boot()
+
+    @contextlib.contextmanager
+    def following_reboots(self) -> Iterator[None]:
+        """Meanwhile, a host that reboots itself comes back."""
+        done = threading.Event()
+
+        def follow() -> None:
+            while not done.wait(0.1):
+                if self._process and self._process.poll() == _ASKED_FOR_REBOOT:
+                    with contextlib.suppress(CannotBoot):  # whoever waits for the host says that it is not back
+                        self.reboot()
+
+        follower = threading.Thread(target=follow, daemon=True)
+        follower.start()
+        try:
+            yield
+        finally:
+            done.set()
+            follower.join()
 
     def destroy(self) -> None:
         self.cut_power()
