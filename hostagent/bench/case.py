@@ -10,7 +10,8 @@ from ..agent.values import Size
 CORE_ENGINES = ("posix", "libaio", "io_uring")
 QUEUED_ENGINES = ("libaio", "io_uring", "kvikio")
 TORCH_ENGINES = ("torch", "torch_fast")
-ENGINES = (*CORE_ENGINES, "kvikio", "cufile", *TORCH_ENGINES)
+CUFILE_ENGINES = ("kvikio", "cufile")
+ENGINES = (*CORE_ENGINES, *CUFILE_ENGINES, *TORCH_ENGINES)
 CHOICES = {
     "engine": ("auto", *ENGINES),
     "op": ("read", "write"),

@@ -11,7 +11,6 @@ BUCKET_BITS = 5
 NOT_LANDED = 2**64 - 1
 DRIVER_CALLS = (
     *("cuCtxSetCurrent", "cuStreamCreate", "cuStreamSynchronize", "cuStreamDestroy_v2"),
-    *("cuEventCreate", "cuEventRecord", "cuEventSynchronize", "cuEventDestroy_v2"),
     *("cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2"),
 )
 

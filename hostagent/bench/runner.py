@@ -9,7 +9,7 @@ from ..agent.errors import Failure
 from . import kernel
 from .admission import Admission
 from .candidates import candidates
-from .case import CORE_ENGINES, TORCH_ENGINES, Case, Unavailable
+from .case import CORE_ENGINES, CUFILE_ENGINES, TORCH_ENGINES, Case, Unavailable
 from .core import library
 from .gds import gds_counters
 from .outcome import Result, measured, unmeasured
@@ -85,7 +85,8 @@ class Runner:
         if not case.file:
             assert case.size
             to_read = case.op == "read" and case.engine not in TORCH_ENGINES
-            files = [(each.path, each.seed) for each in self.files.provide(storages, case.size, to_read=to_read)]
+            provided = self.files.provide(storages, case.size, to_read=to_read, named=case.engine in CUFILE_ENGINES)
+            files = [(scratch.path, scratch.seed) for scratch in provided]
         family = "core" if case.engine in CORE_ENGINES else case.engine
         environment = _NO_COMPATIBILITY_MODE if strict else {}
         team = Team(case, [self._workers.get((family, n, gpu), environment) for n, (_, gpu) in enumerate(members)])
@@ -123,14 +124,14 @@ class Runner:
     def _check_engine(self, case: Case) -> None:
         if case.engine in kernel.PROBES and not self.works(case.engine):
             kernel.PROBES[case.engine]()
-        if case.engine in ("kvikio", "cufile") and case.target == "host":
+        if case.engine in CUFILE_ENGINES and case.target == "host":
             raise Unavailable(f"{case.engine} is for GPU memory, and the target is host memory.", "Run it with a GPU.")
         if case.engine == "torch_fast" and case.op == "read":
             raise Unavailable("torch_fast only writes.", "Give --op write, or --engine torch.")
 
     def _gds_works(self, case: Case) -> bool:
         """cuFile falls back in silence. The proof is a verified read in a process where it may not."""
-        if case.engine not in ("kvikio", "cufile"):
+        if case.engine not in CUFILE_ENGINES:
             return False
         key = case.engine, case.places, case.gpus
         if key not in self._has_gds:

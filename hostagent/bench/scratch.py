@@ -1,8 +1,10 @@
 """The files that a suite reads and writes."""
 
+import contextlib
 import errno
 import os
 import secrets
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import IO
@@ -19,40 +21,52 @@ _THREADS = 8
 
 @dataclass
 class Scratch:
+    folder: str
     file: IO[bytes]
+    # How a worker opens it.
+    path: str
     size: int
     # None once something else has been written over the pattern.
     seed: int | None = None
 
-    @property
-    def path(self) -> str:
-        """How a worker opens a file that has no name."""
-        return f"/proc/{os.getpid()}/fd/{self.file.fileno()}"
-
 
 class ScratchFiles:
-    """A file for each process, kept from case to case."""
+    """A file for each process, kept from case to case. However the run ends, none is left."""
 
     def __init__(self) -> None:
-        self._files: list[tuple[str, Scratch]] = []
+        self._files: list[Scratch] = []
+        self._named = False
+        self._cleanup = contextlib.ExitStack()
 
-    def provide(self, storages: list[Storage], size: int, *, to_read: bool) -> list[Scratch]:
+    def provide(self, storages: list[Storage], size: int, *, to_read: bool, named: bool = False) -> list[Scratch]:
         """Every byte has been written: a hole or an unwritten extent reads at the speed of memory."""
-        if [(folder, scratch.size) for folder, scratch in self._files] != [(each.path, size) for each in storages]:
+        wanted = [(storage.path, size) for storage in storages]
+        if [(scratch.folder, scratch.size) for scratch in self._files] != wanted or (named and not self._named):
             self.close()
+            self._named = named
             for storage in storages:
-                self._files.append((storage.path, scratch := Scratch(nameless_file(storage.path), size)))
+                self._files.append(scratch := self._create(storage.path, size))
                 self._fill(scratch, storage)
-        for storage, (_, scratch) in zip(storages, self._files, strict=True):
+        for storage, scratch in zip(storages, self._files, strict=True):
             if not to_read:
                 scratch.seed = None
             elif scratch.seed is None:
                 self._fill(scratch, storage)
-        return [scratch for _, scratch in self._files]
+        return self._files
 
     def close(self) -> None:
-        while self._files:
-            self._files.pop()[1].file.close()
+        self._files = []
+        self._cleanup.close()
+
+    def _create(self, folder: str, size: int) -> Scratch:
+        if not self._named:
+            file = self._cleanup.enter_context(nameless_file(folder))
+            return Scratch(folder, file, f"/proc/{os.getpid()}/fd/{file.fileno()}", size)
+        # cuFile opens a file again by its name. A small process removes that name once this one ends, even by a kill.
+        path = os.path.join(folder, f"hostagent-scratch-{secrets.token_hex(8)}")
+        janitor = ["sh", "-c", "trap '' HUP INT TERM; read _; rm -f -- \"$0\"", path]
+        self._cleanup.enter_context(subprocess.Popen(janitor, stdin=subprocess.PIPE, start_new_session=True))
+        return Scratch(folder, self._cleanup.enter_context(open(path, "xb+", buffering=0)), path, size)
 
     def _fill(self, scratch: Scratch, storage: Storage) -> None:
         seed, core = secrets.randbits(63), library()

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import shlex
 import sys
+import tempfile
 from pathlib import Path
 
 from ..agent import commands, gpus
@@ -60,6 +61,11 @@ def _probe(name: str, *arguments: str) -> tuple[bool, str]:
     return result.ok, said
 
 
+def _probe_with_file(name: str, folder: str) -> tuple[bool, str]:
+    with tempfile.NamedTemporaryFile(dir=folder, prefix="hostagent-scratch-") as file:
+        return _probe(name, file.name)
+
+
 def _pip_fix(package: str) -> str:
     if not Path(_python()).parents[1].joinpath("pyvenv.cfg").exists():
         return f"Run `hostagent provision --preset bench-host` for this host, which installs {package}."
@@ -94,7 +100,7 @@ def cupy(subject: Subject) -> str:
 
 def kvikio(subject: Subject) -> str:
     package = gpus.python_packages(_answering(subject))[1]
-    works, said = _probe("kvikio", subject.folder)
+    works, said = _probe_with_file("kvikio", subject.folder)
     if not works:
         raise Failure(said, _pip_fix(package))
     return said
@@ -102,7 +108,7 @@ def kvikio(subject: Subject) -> str:
 
 def cufile(subject: Subject) -> str:
     major = gpus.cuda_major(_answering(subject))
-    works, said = _probe("cufile", subject.folder)
+    works, said = _probe_with_file("cufile", subject.folder)
     if said.isdecimal():
         raise Optional(*explain_refusal(int(said), subject.folder))
     if not works:

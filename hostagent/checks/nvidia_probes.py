@@ -3,17 +3,14 @@
 import ctypes
 import os
 import sys
-import tempfile
-from typing import IO
 
 _DATA = bytes(range(256)) * 256
 
 
-def _scratch(folder: str) -> IO[bytes]:
-    file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115 - goes with the process
-    file.write(_DATA)
-    os.fsync(file.fileno())
-    return file
+def _fill(path: str) -> None:
+    with open(path, "wb", buffering=0) as file:
+        file.write(_DATA)
+        os.fsync(file.fileno())
 
 
 def cuda() -> str:
@@ -35,32 +32,34 @@ def cupy() -> str:
     return f"CuPy {cupy.__version__} copies to the GPU and back."
 
 
-def kvikio(folder: str) -> str:
+def kvikio(path: str) -> str:
     os.environ["KVIKIO_COMPAT_MODE"] = "ON"  # cuFile has a check of its own
     import cupy
     import kvikio
 
-    file, target = _scratch(folder), cupy.empty(len(_DATA), "uint8")
-    kvikio.CuFile(f"/proc/self/fd/{file.fileno()}", "r").read(target)
+    _fill(path)
+    target = cupy.empty(len(_DATA), "uint8")
+    kvikio.CuFile(path, "r").read(target)
     if target.get().tobytes() != _DATA:
         raise RuntimeError("KvikIO read the wrong bytes")
     return f"KvikIO {kvikio.__version__} reads a file into the GPU."
 
 
-def cufile(folder: str) -> str:
+def cufile(path: str) -> str:
     import cupy
     from cuda.pathfinder import load_nvidia_dynamic_lib
 
     target, handle = cupy.empty(len(_DATA), "uint8"), ctypes.c_void_p()
     load_nvidia_dynamic_lib("cufile")
-    library, file = ctypes.CDLL("libcufile.so.0"), _scratch(folder)
-    description = (ctypes.c_uint64 * 3)(1, os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY | os.O_DIRECT), 0)
+    library = ctypes.CDLL("libcufile.so.0")
+    _fill(path)
+    description = (ctypes.c_uint64 * 3)(1, os.open(path, os.O_RDONLY | os.O_DIRECT), 0)
     if code := library.cuFileDriverOpen() or library.cuFileHandleRegister(ctypes.byref(handle), description):
         return str(code)
     library.cuFileRead(handle, *map(ctypes.c_uint64, (target.data.ptr, len(_DATA), 0, 0)))
     if target.get().tobytes() != _DATA:
         raise RuntimeError("cuFile read the wrong bytes")
-    return f"cuFile reads from {folder} into the GPU. `bench --engine cufile` shows by which path."
+    return f"cuFile reads from {os.path.dirname(path)} into the GPU. `bench --engine cufile` shows by which path."
 
 
 if __name__ == "__main__":

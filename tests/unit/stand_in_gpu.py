@@ -25,7 +25,7 @@ class StandInGpu:
 
     def __init__(self, drop_copy=None, fail_copy=None):
         self.copies = 0
-        handles, queued, stream_of = itertools.count(1), defaultdict(deque), {}
+        handles, queued = itertools.count(1), defaultdict(deque)
 
         def create(address, _):
             ctypes.c_void_p.from_address(address).value = next(handles)
@@ -36,33 +36,17 @@ class StandInGpu:
                 queued[stream].append((target, source, size))
             return 700 if self.copies == fail_copy else 0
 
-        def record(event, stream):
-            stream_of[event] = stream
-            queued[stream].append(event)
-
-        def drain(stream, event=None):
-            while queued[stream] and (event is None or event in queued[stream]):
-                if isinstance(entry := queued[stream].popleft(), tuple):
-                    ctypes.memmove(*entry)
+        def drain(stream):
+            while queued[stream]:
+                ctypes.memmove(*queued[stream].popleft())
 
         def nothing(_):
             pass
 
-        calls = (
-            nothing,
-            create,
-            drain,
-            nothing,
-            create,
-            record,
-            lambda event: drain(stream_of[event], event),
-            nothing,
-            copy,
-            copy,
-        )
+        calls = nothing, create, drain, nothing, copy, copy
         self._callbacks = [
             ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * count)(lambda *words, call=call: call(*words) or 0)
-            for call, count in zip(calls, (1, 2, 1, 1, 2, 2, 1, 1, 4, 4), strict=True)
+            for call, count in zip(calls, (1, 2, 1, 1, 4, 4), strict=True)
         ]
         self.driver = Driver(None, *(ctypes.cast(callback, ctypes.c_void_p) for callback in self._callbacks))
 

@@ -20,10 +20,6 @@ struct driver {
     int (*stream_create)(void **stream, unsigned flags);
     int (*stream_wait)(void *stream);
     int (*stream_destroy)(void *stream);
-    int (*event_create)(void **event, unsigned flags);
-    int (*event_record)(void *event, void *stream);
-    int (*event_wait)(void *event);
-    int (*event_destroy)(void *event);
     int (*to_device)(u64 device, const void *host, size_t bytes, void *stream);
     int (*to_host)(void *host, u64 device, size_t bytes, void *stream);
 };
@@ -60,7 +56,8 @@ struct slot {
     u64 *offsets;
     u64 issued, pending;
     u64 source; /* for a write, where in the window its bytes come from */
-    void *copied;
+    /* Its own, so that waiting needs no event: recording one stalls the copy engine. */
+    void *stream;
     bool copying;
 };
 
@@ -91,7 +88,6 @@ struct worker {
     u64 number;
     int fd;
     char *buffers;
-    void *stream;
 
     struct slot *slots, *filling;
     struct slot **free_slots; /* a queue, so that the oldest copy is the one waited for */
@@ -112,7 +108,7 @@ u64 clock_ns(void);
 bool open_slots(struct worker *);
 struct slot *take_slot(struct worker *);
 void release_slot(struct worker *, struct slot *);
-bool finish_copies(struct worker *);
+void finish_copies(struct worker *);
 void close_slots(struct worker *);
 
 EXPORT u64 core_shuffle(u64 index, u64 count, u64 key);

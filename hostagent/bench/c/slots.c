@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { STREAM_NON_BLOCKING = 1, EVENT_DISABLE_TIMING = 2 };
+#define STREAM_NON_BLOCKING 1
 
 static bool cuda(struct worker *w, const char *what, int code) {
     return code == 0 || fail(w, "CUDA error %d while %s", code, what);
@@ -17,9 +17,9 @@ static u64 start_copy(struct worker *w, struct slot *slot, u64 blocks) {
     u64 place = w->number * job->places + w->next_place;
     u64 device = job->window + place * job->slot_blocks * job->block, bytes = blocks * job->block;
     if (++w->next_place == job->places) w->next_place = 0;
-    int code = job->write ? driver->to_host(slot->data, device, bytes, w->stream)
-                          : driver->to_device(device, slot->data, bytes, w->stream);
-    slot->copying = cuda(w, "copying", code) && cuda(w, "marking a copy", driver->event_record(slot->copied, w->stream));
+    int code = job->write ? driver->to_host(slot->data, device, bytes, slot->stream)
+                          : driver->to_device(device, slot->data, bytes, slot->stream);
+    slot->copying = cuda(w, "copying", code);
     return place;
 }
 
@@ -37,12 +37,17 @@ void release_slot(struct worker *w, struct slot *slot) {
     w->free_slots[end < job->slots ? end : end - job->slots] = slot;
 }
 
+static bool await_copy(struct worker *w, struct slot *slot) {
+    bool copying = slot->copying;
+    slot->copying = false;
+    return !copying || cuda(w, "waiting for a copy", w->job->driver->stream_wait(slot->stream));
+}
+
 /* NULL if every slot has requests in flight, or on failure. */
 struct slot *take_slot(struct worker *w) {
     if (!w->free_count) return NULL;
     struct slot *slot = w->free_slots[w->free_first];
-    if (slot->copying && !cuda(w, "waiting for a copy", w->job->driver->event_wait(slot->copied))) return NULL;
-    slot->copying = false;
+    if (!await_copy(w, slot)) return NULL;
     w->free_count--;
     if (++w->free_first == w->job->slots) w->free_first = 0;
     return slot;
@@ -57,26 +62,24 @@ bool open_slots(struct worker *w) {
     w->free_slots = calloc(job->slots, sizeof *w->free_slots);
     if (!w->slots || !w->free_slots) return fail(w, "out of memory");
     if (driver && !cuda(w, "joining the context", driver->set_context(driver->context))) return false;
-    if (job->window && !cuda(w, "making a stream", driver->stream_create(&w->stream, STREAM_NON_BLOCKING))) return false;
     for (u64 i = 0; i < job->slots; i++) {
         struct slot *slot = &w->slots[i];
         slot->data = w->buffers + i * slot_bytes;
         if (!(slot->offsets = calloc(job->slot_blocks, sizeof(u64)))) return fail(w, "out of memory");
-        if (job->window && !cuda(w, "making an event", driver->event_create(&slot->copied, EVENT_DISABLE_TIMING))) return false;
+        if (job->window && !cuda(w, "making a stream", driver->stream_create(&slot->stream, STREAM_NON_BLOCKING))) return false;
     }
     return true;
 }
 
-bool finish_copies(struct worker *w) {
-    return !w->stream || cuda(w, "finishing the copies", w->job->driver->stream_wait(w->stream));
+void finish_copies(struct worker *w) {
+    for (u64 i = 0; i < w->job->slots; i++) await_copy(w, &w->slots[i]);
 }
 
 void close_slots(struct worker *w) {
     for (u64 i = 0; w->slots && i < w->job->slots; i++) {
-        if (w->slots[i].copied) w->job->driver->event_destroy(w->slots[i].copied);
+        if (w->slots[i].stream) w->job->driver->stream_destroy(w->slots[i].stream);
         free(w->slots[i].offsets);
     }
-    if (w->stream) w->job->driver->stream_destroy(w->stream);
     free(w->slots);
     free(w->free_slots);
 }
