@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from .case import QUEUED_ENGINES, TORCH_ENGINES, Case
-from .layout import buffer_bytes
+from .layout import Layout, buffer_bytes
 
 _MOST_THREADS = 32
 _MOST_BUFFER_BYTES = 768 << 20
 # Enough to fill a fast array, whatever the block size.
 _BYTES_IN_FLIGHT = 64 << 20
+_STAGING_MIB = (2, 3, 4, 6, 8)
 
 
 def usable_cpus(case: Case) -> int:
@@ -30,6 +31,17 @@ def candidates(case: Case, works: Callable[[str], bool]) -> list[Case]:
         engines = queued if queued and (case.queue_depth or 1) > 1 else [*queued, "posix"]
     found = [_fitted(case, engine, *shape) for engine in engines for shape in _shapes(case, engine)]
     return list(dict.fromkeys(found))
+
+
+def staging_candidates(case: Case) -> list[Case]:
+    """Larger staging means fewer copies, until it no longer fits the CPU's cache. Only a race finds that edge."""
+    if case.engine != "posix" or case.target != "gpu" or case.staging_size:
+        return [case]
+    sizes = sorted(
+        {max(mib << 20, blocks * case.block_size) for mib in _STAGING_MIB for blocks in (1, 2)}, reverse=True
+    )
+    by_layout = {Layout.of(each): each for each in (replace(case, staging_size=size) for size in sizes)}
+    return list(by_layout.values())[::-1]
 
 
 def _shapes(case: Case, engine: str) -> list[tuple[int, int]]:

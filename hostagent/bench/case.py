@@ -24,6 +24,17 @@ CHOICES = {
 DEFAULT_SHAPES = (("seq", 4 << 20), ("rand", 64 << 10), ("rand", 4 << 10))
 DEFAULT_FOLDER = "/var/tmp"
 DEFAULT_SIZE = 1 << 30
+_POSITIVE = (
+    "size",
+    "block_size",
+    "queue_depth",
+    "threads",
+    "staging_size",
+    "processes",
+    "repeats",
+    "seconds",
+    "buffer_size",
+)
 
 
 class Unavailable(Failure):
@@ -55,6 +66,8 @@ class Case:
     # For each thread.
     queue_depth: int | None = None
     threads: int | None = None
+    # The pinned memory of each thread of `posix`, on the way to a GPU.
+    staging_size: int | None = None
     # For each folder or GPU.
     processes: int = 1
     submit: str = "block"
@@ -70,7 +83,7 @@ class Case:
     def __post_init__(self) -> None:
         for name in CHOICES:
             check_choice(name, getattr(self, name))
-        for name in "size", "block_size", "queue_depth", "threads", "processes", "repeats", "seconds", "buffer_size":
+        for name in _POSITIVE:
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise Failure(f"`{name}` is {value}.", "Give a number above zero.")
         if isinstance(self.dirs, str | os.PathLike) or not self.dirs:

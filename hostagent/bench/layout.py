@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from .case import Case
 
 _WINDOW_BYTES = 128 << 20
-# One copy for this many bytes: fewer cost driver calls, and more fall out of the CPU's cache.
+# One copy for this many bytes: each copy costs the GPU about 3 microseconds, whatever its size.
 _SLOT_BYTES = 2 << 20
 # Besides those that requests are filling: one on its way to the device, and one ready.
 _SPARE_SLOTS = 2
@@ -31,8 +31,12 @@ class Layout:
         if case.engine in ("cufile", "kvikio"):
             places = max(min(_WINDOW_BYTES // (threads * case.block_size), 1024), depth, 2)
             return cls(depth, 1, places, places)
-        slot_blocks = max(_SLOT_BYTES // case.block_size, 1)
-        slots = -(-depth // slot_blocks) + _SPARE_SLOTS
+        if case.engine == "posix":
+            blocks = max((case.staging_size or 2 * max(_SLOT_BYTES, case.block_size)) // case.block_size, 1)
+            slot_blocks, slots = max(blocks // 2, 1), min(blocks, 2)
+        else:
+            slot_blocks = max(_SLOT_BYTES // case.block_size, 1)
+            slots = -(-depth // slot_blocks) + _SPARE_SLOTS
         # One more than the slots, so that a slot meets a new place each time and a stale one shows.
         return cls(depth, slot_blocks, slots, slots + 1)
 

@@ -21,6 +21,7 @@ _SETTINGS = (
     "block_size",
     "queue_depth",
     "threads",
+    "staging_size",
     "processes",
     "submit",
     "overlap",

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..agent.errors import Failure
 from . import kernel
 from .admission import Admission
-from .candidates import candidates
+from .candidates import candidates, staging_candidates
 from .case import CORE_ENGINES, CUFILE_ENGINES, TORCH_ENGINES, Case, Unavailable
 from .core import library
 from .gds import gds_counters
@@ -43,32 +43,22 @@ class Runner:
 
     def run(self, case: Case, starts: Sequence[float] = ()) -> Result:
         """Measure an admitted case, each sample from its Unix time in `starts`. A failure is a result too."""
+        chosen = {"auto": case.engine == "auto"}
         try:
             case = self.settle(case)
             with self.team(case) as team:
                 self.tell(f"{case.name}, {case.engine}: warming up")
                 team.sample(min(case.seconds, _WARM_UP_SECONDS))
                 rounds = [self._verified_round(team, number, starts) for number in range(case.repeats)]
-            return measured(
-                case, rounds, [self.admission.storage(case, place) for place in case.places], team.data_path
-            )
+            storages = [self.admission.storage(case, place) for place in case.places]
+            return measured(case, rounds, storages, team.data_path) | chosen
         except Failure as failure:
-            return unmeasured(case, failure)
+            return unmeasured(case, failure) | chosen
 
     def settle(self, case: Case) -> Case:
-        """Choose what the case leaves open, by a race of two rounds."""
+        """Choose what the case leaves open."""
         self._check_engine(case)
-        field = candidates(case, self.works)
-        if len(field) == 1:
-            return field[0]
-        self.tell(f"{case.name}: choosing the settings")
-        seconds = min(case.seconds, _RACE_SECONDS)
-        speeds = {candidate: self._try(candidate, seconds) for candidate in field}
-        close = [candidate for candidate in field if speeds[candidate] >= 0.7 * max(speeds.values())]
-        # Backwards and for longer, because a cloud disk that has rested is quick for whoever goes first.
-        if len(close) > 1:
-            speeds = {candidate: self._try(candidate, 2 * seconds) + speeds[candidate] / 2 for candidate in close[::-1]}
-        return next(candidate for candidate in close if speeds[candidate] * _WORTH_HAVING >= max(speeds.values()))
+        return self._race(staging_candidates(self._race(candidates(case, self.works), _WORTH_HAVING)), 1)
 
     def glance(self, case: Case, seconds: float | None, count: int = 1, *, copies_only: bool = False) -> list[Round]:
         """Samples of a settled case that are not verified: for choosing and comparing, never a result."""
@@ -107,6 +97,19 @@ class Runner:
         except BaseException:
             self._workers.end(*team.workers)
             raise
+
+    def _race(self, field: Sequence[Case], margin: float) -> Case:
+        """The first of the field that comes within `margin` of the best, after two rounds."""
+        if len(field) == 1:
+            return field[0]
+        self.tell(f"{field[0].name}: choosing the settings")
+        seconds = min(field[0].seconds, _RACE_SECONDS)
+        speeds = {candidate: self._try(candidate, seconds) for candidate in field}
+        close = [candidate for candidate in field if speeds[candidate] >= 0.8 * max(speeds.values())]
+        # Backwards and for longer, because a cloud disk that has rested is quick for whoever goes first.
+        if len(close) > 1:
+            speeds = {each: self._try(each, 2 * seconds) + speeds[each] / 2 for each in close[::-1]}
+        return next(candidate for candidate in close if speeds[candidate] * margin >= max(speeds.values()))
 
     def _try(self, candidate: Case, seconds: float) -> float:
         try:

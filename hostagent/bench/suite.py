@@ -50,11 +50,13 @@ def run_suite(runner: Runner, cases: Sequence[Case], timetable: Timetable | None
     document = new_document(runner, cases, "bench")
     results: list[Result] = document["results"]
     try:
-        if timetable:
-            cases = [_made_ready(runner, case) for case in cases]
-        for case, starts in zip(cases, timetable.starts(cases) if timetable else [[]] * len(cases), strict=True):
-            results.append(runner.run(case, starts))
-        if not timetable:  # the other hosts would be in the way
+        if timetable:  # with no verdicts: the other hosts would be in their way
+            ready = [_made_ready(runner, case) for case in cases]
+            for case, settled, starts in zip(cases, ready, timetable.starts(cases), strict=True):
+                results.append(runner.run(settled, starts) | {"auto": case.engine == "auto"})
+        else:
+            for case in cases:
+                results.append(runner.run(case))
             document["verdicts"] += verdicts(runner, list(zip(cases, results, strict=True)))
     except KeyboardInterrupt:
         results += [unmeasured(case, Failure("interrupted.")) for case in cases[len(results) :][:1]]

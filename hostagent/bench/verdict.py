@@ -52,15 +52,24 @@ def _storage_alone(case: Case) -> Case:
     several = (
         {} if places == case.places else {"processes": len(places)} if case.file else {"dirs": places, "processes": 1}
     )
-    chosen: dict[str, Any] = {"engine": "auto", "threads": None, "queue_depth": None, "sqpoll": False, **several}
+    chosen: dict[str, Any] = {
+        "engine": "auto",
+        "threads": None,
+        "staging_size": None,
+        "queue_depth": None,
+        "sqpoll": False,
+        **several,
+    }
     if case.engine in TORCH_ENGINES:
         chosen["block_size"] = min(4 << 20, (case.size or 0) & -4096)
     return replace(case, target="host", gpus=(), submit="block", overlap="overlap", **chosen)
 
 
 def _copy_alone(case: Case) -> Case:
-    block = min(4 << 20, (case.size or 0) & -512)
-    return replace(case, engine="posix", pattern="seq", block_size=block, threads=1, queue_depth=1, sqpoll=False)
+    block = min(16 << 20, (case.size or 0) & -512)
+    return replace(
+        case, engine="posix", pattern="seq", block_size=block, threads=1, staging_size=None, queue_depth=1, sqpoll=False
+    )
 
 
 def _measure(runner: Runner, case: Case, *, copies_only: bool = False) -> Measure:

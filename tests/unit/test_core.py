@@ -3,6 +3,9 @@
 import contextlib
 import itertools
 import os
+import resource
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
@@ -134,3 +137,51 @@ def test_the_random_order_is_no_stride_and_is_new_for_each_seed():
 @given(st.integers(32, 2**62))
 def test_a_latency_is_kept_within_two_percent(nanoseconds):
     assert bucket_middle(bucket_of(nanoseconds)) == pytest.approx(nanoseconds, rel=0.02)
+
+
+def test_a_short_write_fails(prepare):
+    engine, _ = prepare(op="write", block_size=4 * MIB, size=4 * MIB)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (3 * MIB, limits[1]))
+    try:
+        with pytest.raises(Failure, match="a short write at offset 0: 3145728 of 4194304 bytes"):
+            engine.run(0, 0)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("staging_size", [4096, 8192, 3 * MIB])
+def test_any_staging_size_verifies(prepare, staging_size):
+    engine, _ = prepare(StandInGpu(), size=MIB, staging_size=staging_size, pattern="rand")
+    assert (engine.run(0, 0).bytes, engine.wrong_blocks()) == (MIB, 0)
+
+
+def test_a_file_with_a_name_goes_even_after_a_kill(tmp_path):
+    script = f"""
+from hostagent.bench.scratch import ScratchFiles, Storage
+files = ScratchFiles()
+print(files.provide([Storage({str(tmp_path)!r}, "tmpfs", False, 4096)], 4096, to_read=True, named=True)[0].path, flush=True)
+input()
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as run:
+        assert os.path.exists(run.stdout.readline().strip())
+        run.kill()
+        run.stdout.read()  # ends when the process that removes the file does
+    assert os.listdir(tmp_path) == []
+
+
+def test_all_of_this_under_the_sanitizers(tmp_path):
+    runtime = subprocess.run(["gcc", "-print-file-name=libasan.so"], capture_output=True, text=True).stdout.strip()
+    environment = {
+        "CC": "gcc",
+        "CFLAGS": "-g -O1 -Wall -Wextra -Werror -fsanitize=address,undefined -fno-sanitize-recover=all",
+        "LD_PRELOAD": runtime,
+        "ASAN_OPTIONS": "detect_leaks=0",  # Python itself keeps memory to the end
+        "XDG_CACHE_HOME": str(tmp_path),
+    }
+    argv = [sys.executable, "-m", "pytest", "-qs", __file__, "-k", "not sanitizers", f"--basetemp={tmp_path}/tests"]
+    run = subprocess.run(argv, env=os.environ | environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert b"__asan_report" in next(tmp_path.glob("hostagent/core-*.so")).read_bytes()

@@ -56,7 +56,7 @@ struct slot {
     u64 *offsets;
     u64 issued, pending;
     u64 source; /* for a write, where in the window its bytes come from */
-    /* Its own, so that waiting needs no event: recording one stalls the copy engine. */
+    /* Its own, so that a thread can wait for this slot's copy alone. */
     void *stream;
     bool copying;
 };
