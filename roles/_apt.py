@@ -1,7 +1,6 @@
 """Run apt so that it waits for locks, retries a weak mirror, and never asks a question."""
 
 import fcntl
-import hashlib
 import os
 import re
 import struct
@@ -13,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from hostagent import CommandFailed, Completed, Failure, Host, Transient
 
-from ._dpkg import Name
+from ._dpkg import Name, sources_digest
 
 _LOCKS = "/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock"
 _FLOCK = struct.Struct("hhqqi4x")
@@ -38,6 +37,7 @@ _MIRROR_TROUBLE = re.compile(r"^(?:E: Failed to fetch|Err:\d+) .*(?:\n  .*)?", r
 _PERMANENT = {
     r"changed its '(Origin|Label|Codename)'": "If you expect that, set `accept_release_change = true`.",
     r"NO_PUBKEY|EXPKEYSIG|Missing key": "Install that repository's current signing key, or remove the repository.",
+    r"404 +Not Found[\s\S]*does not have a Release file": "Check that repository's URL and suite.",
     r"need to be removed but remove is disabled": "List what apt would remove under `remove`, if it may go.",
     r"Held packages were changed": "Add the held package to this step's `hold`, or run `apt-mark unhold`.",
     r"enough free space|No space left on device": "The disk is full: free some space and run again.",
@@ -100,10 +100,10 @@ class Apt:
                 return result
             time.sleep(0.25)
 
-    def must(self, *argv: str) -> None:
+    def must(self, *argv: str) -> Completed:
         result = self.run(argv)
         if result.ok:
-            return
+            return result
         output = result.stdout + result.stderr
         for pattern, fix in _PERMANENT.items():
             if re.search(pattern, output):
@@ -113,8 +113,8 @@ class Apt:
             raise Transient(" ".join(trouble[-1].split()), "Check that repository, and the host's network.")
         raise CommandFailed(_briefly(result))
 
-    def get(self, *arguments: str) -> None:
-        self.must("apt-get", *_OPTIONS, *arguments)
+    def get(self, *arguments: str) -> Completed:
+        return self.must("apt-get", *_OPTIONS, *arguments)
 
     def refresh(self) -> None:
         """Fetch the package lists, once a run unless the sources change."""
@@ -156,4 +156,4 @@ def _sources_digest() -> str:
         Path("/var/lib/dpkg/arch"),
         *sorted(Path("/etc/apt/sources.list.d").glob("*")),
     ]
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files if path.is_file())).hexdigest()
+    return sources_digest(files)

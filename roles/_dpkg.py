@@ -1,13 +1,16 @@
 """What dpkg has installed, and how a step names a package."""
 
+import hashlib
 import os
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 
-from hostagent import Failure, Host
+from hostagent import Failure, Host, Missing
 
-_NAME = re.compile(r"([a-z0-9][a-z0-9+.-]*)(?::([a-z0-9-]+))?(?:=([A-Za-z0-9.+:~*-]+))?")
+_NAME = re.compile(r"([A-Za-z0-9][\w+.-]*)(?::([a-z0-9_-]+))?(?:=([\w.+:~^*-]+))?", re.ASCII)
 _FORMAT = r"${Package}\t${Architecture}\t${Version}\t${db:Status-Abbrev}\t${Provides}\n"
 
 
@@ -23,7 +26,7 @@ class Name:
     def parse(cls, text: str) -> "Name":
         match = _NAME.fullmatch(text.strip())
         if not match:
-            fix = "Write one lower-case name in each entry: `name`, `name=version` or `name:i386`."
+            fix = "Write one name in each entry: `name`, `name=version` or `name:i386`."
             raise Failure(f"`{text.strip()}` is not a package name.", fix)
         return cls(*match.groups())
 
@@ -41,6 +44,20 @@ class Name:
 def parse_choices(entry: str) -> list[Name]:
     """`libaio1t64 | libaio1` gives both."""
     return [Name.parse(choice) for choice in entry.split("|")]
+
+
+def no_candidate(host: Host, entries: Sequence[str], versions: Sequence[str]) -> Missing:
+    """`versions` are those on offer of the first entry."""
+    system, name = host.facts.os.name, parse_choices(entries[0])[0]
+    if name.version and versions:
+        return Missing(f"{name} is not on offer on {system}.", f"Choose from: {', '.join(versions)}.")
+    verb, pronoun = ("have", "them") if len(entries) > 1 else ("has", "it")
+    fix = f"Remove {pronoun}, or list {pronoun} under `optional`."
+    return Missing(f"{', '.join(entries)} {verb} no candidate on {system}.", fix)
+
+
+def sources_digest(files: Iterable[Path]) -> str:
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files if path.is_file())).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -82,7 +99,8 @@ class Database:
     @classmethod
     def read(cls, host: Host) -> "Database":
         if not host.which("dpkg-query"):
-            raise Failure(f"`packages` needs apt, which {host.facts.os.name} lacks.", "Use Debian or Ubuntu.")
+            fix = "Use Debian, Ubuntu, Amazon Linux or the RHEL family."
+            raise Failure(f"`packages` needs apt or dnf, which {host.facts.os.name} lacks.", fix)
         return cls(host.run(["dpkg-query", "--show", f"--showformat={_FORMAT}"]).stdout)
 
     def find(self, name: Name) -> Package | None:

@@ -1,5 +1,4 @@
 import io
-import shlex
 import stat
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import BinaryIO
 
 from hostagent import AbsolutePath, Change, Failure, Host, Mode, Role, SourceFile, TemplateFile
 
-from . import _diff
+from . import _diff, _edit
 from ._ownership import attributes, differences
 
 
@@ -75,19 +74,7 @@ class File(Role):
 
     def _write(self, host: Host) -> None:
         with self._wanted(host) as wanted:
-            validate = partial(self._validate, host, self.validate) if self.validate else None
+            validate = partial(_edit.validate, host, self.validate, self.path) if self.validate else None
             host.files.write(
                 self.path, wanted, validate=validate, **attributes(host, self.owner, self.group, self.mode)
-            )
-
-    def _validate(self, host: Host, command: str, draft: str) -> None:
-        head, found, tail = command.rpartition("%s")
-        if head[-1:] in ("'", '"') and tail[:1] == head[-1]:  # quotes around %s would undo ours
-            head, tail = head[:-1], tail[1:]
-        quoted = shlex.quote(draft)
-        verdict = host.run(f"{head}{quoted}{tail}" if found else f"{command} {quoted}", check=False)
-        if not verdict.ok:
-            raise Failure(
-                f"`{command}` refused the new {self.path}:\n{verdict.tail() or f'exit code {verdict.code}'}",
-                "The file on the host is unchanged. Mend the content.",
             )

@@ -7,15 +7,17 @@ from pathlib import Path
 from hostagent import Change, Failure, Host, Missing, Role
 
 from ._apt import KEEP_EDITS, Apt, Offer
-from ._dpkg import Database, Name, parse_choices
+from ._dnf import Dnf, manages
+from ._dpkg import Database, Name, no_candidate, parse_choices
 
 
 @dataclass(frozen=True, kw_only=True)
 class Packages(Role):
-    """Install, purge and hold apt packages.
+    """Install, purge and hold packages, with apt or with dnf.
 
-    It waits for apt's locks, repairs an interrupted dpkg, and tries a failing mirror five times. It keeps edited
+    It waits for their locks, repairs an interrupted dpkg, and tries a failing mirror five times. It keeps edited
     configuration files, and never removes a package to make room for another unless `remove` names it.
+    `"libaio-dev | libaio-devel"` suits both families. On dnf, `hold` installs the versionlock plugin.
     """
 
     install: tuple[str, ...] = ()
@@ -27,7 +29,7 @@ class Packages(Role):
     hold: tuple[str, ...] = ()
     """Installed packages that upgrades must leave alone."""
     architectures: tuple[str, ...] = ()
-    """Foreign architectures to add, such as `i386`."""
+    """Foreign architectures to add, such as `i386`. dnf needs none."""
     recommends: bool = False
     """Also install what the packages recommend."""
     clean: bool = False
@@ -35,7 +37,7 @@ class Packages(Role):
     lock_timeout: float = 600
     """Seconds to wait while another process holds a lock."""
     accept_release_change: bool = False
-    """Accept a repository whose Origin, Label or Codename changed. A new Suite is always accepted."""
+    """Accept an apt repository whose Origin, Label or Codename changed. A new Suite is always accepted."""
 
     def __post_init__(self) -> None:
         wanted = {name.qualified for entry in (*self.install, *self.optional) for name in parse_choices(entry)}
@@ -47,6 +49,9 @@ class Packages(Role):
                 raise Failure(f"`{architecture}` is not an architecture.", "Write one such as `i386`.")
 
     def changes(self, host: Host) -> Iterator[Change]:
+        return Dnf(host, self).changes() if manages(host) else self._apt_changes(host)
+
+    def _apt_changes(self, host: Host) -> Iterator[Change]:
         database = Database.read(host)
         apt = Apt(host, database.native, self.lock_timeout, self.accept_release_change)
         if database.interrupted():
@@ -167,12 +172,8 @@ def _installable(apt: Apt, name: Name, offer: Offer) -> Name | None:
 
 
 def _no_candidate(apt: Apt, entries: Sequence[str]) -> Missing:
-    system, name = apt.host.facts.os.name, parse_choices(entries[0])[0]
+    name = parse_choices(entries[0])[0]
     offer = apt.offers([name]).get(name)
-    if offer and name.version and offer.versions:
-        return Missing(f"{name} is not on offer on {system}.", f"Choose from: {', '.join(offer.versions)}.")
-    if offer and (providers := apt.providers(name)):
+    if offer and not name.version and (providers := apt.providers(name)):
         return Missing(f"{name} is a virtual package.", f"Name one of its providers: {', '.join(providers)}.")
-    verb, pronoun = ("have", "them") if len(entries) > 1 else ("has", "it")
-    fix = f"Remove {pronoun}, or list {pronoun} under `optional`."
-    return Missing(f"{', '.join(entries)} {verb} no candidate on {system}.", fix)
+    return no_candidate(apt.host, entries, offer.versions if offer else ())

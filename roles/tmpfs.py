@@ -1,16 +1,14 @@
 import os
-import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from hostagent import AbsolutePath, Change, CommandFailed, Failure, Host, Mode, Role, Size
+from hostagent import AbsolutePath, Change, Failure, Host, Mode, Role, Size
 
-from . import _diff, _fstab
+from . import _fstab, _mounting
 from ._ownership import attributes, differences
 
-_OPPOSITES = {"noexec": "exec", "nosuid": "suid", "nodev": "dev", "ro": "rw", "noatime": "relatime"}
 _OWN_PARAMETERS = {"size": "size", "uid": "owner", "gid": "group", "mode": "mode"}
 
 
@@ -43,15 +41,14 @@ class Tmpfs(Role):
     def changes(self, host: Host) -> Iterator[Change]:
         found = host.files.stat_folder(self.path)
         path = os.path.realpath(self.path)
-        fstab = host.files.read_text(_fstab.PATH) or ""
-        listed = _fstab.find(fstab, path)
+        listed = _fstab.find(_fstab.read(host), path)
         if listed and listed.type != "tmpfs":
             raise Failure(f"/etc/fstab mounts {listed.source} ({listed.type}) at {path}.", "Remove that line first.")
         options = self._options(host, listed, found)
         mount = next((mount for mount in host.mounts() if mount.path == path and mount.type == "tmpfs"), None)
         if found and mount:
             dropped = set(listed.options if listed else ()) - set(options)
-            wrong = [_OPPOSITES[flag] for flag in sorted(dropped) if flag in _OPPOSITES and flag in mount.options]
+            wrong = _mounting.undoing(dropped, mount.options)
             wrong += [option for option in self._extra_options() or () if not _in_effect(option, mount.options)]
             wrong += [f"size={self.size}"] if self.size and not _has_size(host, path, self.size) else []
             if wrong:
@@ -60,24 +57,15 @@ class Tmpfs(Role):
                 wanted = attributes(host, self.owner, self.group, self.mode)
                 yield Change(f"give {path} {other}", partial(host.files.make_folder, path, **wanted))
         else:
-            if not host.may_mount:
-                fix = "Give it one from outside, or grant CAP_SYS_ADMIN."
-                raise Failure("this container may not mount a tmpfs.", fix)
-            if hidden := sorted(os.listdir(path)) if found else []:
-                names = ", ".join(hidden[:5]) + (f" and {len(hidden) - 5} more" if len(hidden) > 5 else "")
-                host.note(f"the tmpfs hides what is in {path} until it is unmounted: {names}")
-            yield Change(f"mount tmpfs at {path}", partial(_mount, host, path, options))
+            _mounting.prepare(host, path, "a tmpfs")
+            fix = "Check `options`, and that this machine allows mounting."
+            yield Change(f"mount tmpfs at {path}", partial(_mounting.mount, host, "tmpfs", path, "tmpfs", options, fix))
         # After the mount, so that options which the kernel refuses can never stop a boot.
         if not listed or set(listed.options) != set(options):
-            updated = _fstab.with_entry(fstab, _fstab.Entry("tmpfs", path, "tmpfs", options))
-            diff = _diff.unified(_fstab.PATH, os.fsencode(fstab), os.fsencode(updated))
-            yield Change(f"list {path} in /etc/fstab", partial(_write_fstab, host, updated), diff)
+            yield _fstab.listing(host, _fstab.Entry("tmpfs", path, "tmpfs", options))
 
     def _extra_options(self) -> list[str] | None:
-        if self.options is None:
-            return None
-        written = self.options if isinstance(self.options, str) else ",".join(self.options)
-        return [option for option in re.split(r"[,\s]+", written) if option not in ("", "defaults")]
+        return None if self.options is None else _mounting.split_options(self.options)
 
     def _options(self, host: Host, listed: _fstab.Entry | None, found: os.stat_result | None) -> tuple[str, ...]:
         """What fstab should say. Whatever the step leaves out stays as fstab has it, or else as it is now."""
@@ -105,22 +93,22 @@ def _live_options(host: Host, path: str) -> dict[str, str]:
     live = [
         option for mount in host.mounts() if (mount.path, mount.type) == (path, "tmpfs") for option in mount.options
     ]
-    return {_key(option): option for option in live if option in _OPPOSITES or _key(option) in ("size", "nr_inodes")}
+    return {
+        _key(option): option
+        for option in live
+        if option in _mounting.OPPOSITES or _key(option) in ("size", "nr_inodes")
+    }
 
 
 def _in_effect(option: str, live: tuple[str, ...]) -> bool:
     """Whether the mount table agrees. It shows only some options; the others count as in effect."""
     key, _, value = option.partition("=")
     shown = next((entry.partition("=")[2] for entry in live if _key(entry) == key), None)
-    if option in _OPPOSITES:
-        return option in live
-    if option in _OPPOSITES.values():
-        return not any(flag in live for flag, opposite in _OPPOSITES.items() if opposite == option)
     if key == "huge":
         return (shown or "never") == value
     if key == "nr_inodes" and shown:
         return shown == (value if value.isdecimal() else str(Size.parse(value).amount))
-    return True
+    return _mounting.flag_in_effect(option, live)
 
 
 def _has_size(host: Host, path: str, size: Size) -> bool:
@@ -129,26 +117,7 @@ def _has_size(host: Host, path: str, size: Size) -> bool:
     return abs(usage.f_blocks * usage.f_frsize - size.of(host.facts.memory)) <= 2 * usage.f_frsize
 
 
-def _mount(host: Host, path: str, options: tuple[str, ...]) -> None:
-    host.files.make_folder(path)
-    try:
-        host.run(["mount", "-t", "tmpfs", "-o", ",".join(options) or "defaults", "tmpfs", path])
-    except CommandFailed as failure:
-        raise Failure(failure.cause, "Check `options`, and that this machine allows mounting.") from None
-
-
 def _remount(host: Host, path: str, options: list[str]) -> None:
-    try:
-        host.run(["mount", "--options-source=mtab", "-o", ",".join(["remount", *options]), path])
-    except CommandFailed as failure:
-        usage = os.statvfs(path)
-        used = (usage.f_blocks - usage.f_bfree) * usage.f_frsize >> 20
-        raise Failure(
-            failure.cause, f"It holds {used} MiB, and cannot shrink below that. Check `options` too."
-        ) from None
-
-
-def _write_fstab(host: Host, text: str) -> None:
-    host.files.write(os.path.realpath(_fstab.PATH), text)
-    if host.systemd_running:
-        host.run(["systemctl", "daemon-reload"])
+    usage = os.statvfs(path)
+    used = (usage.f_blocks - usage.f_bfree) * usage.f_frsize >> 20
+    _mounting.remount(host, path, options, f"It holds {used} MiB, and cannot shrink below that. Check `options` too.")

@@ -32,4 +32,9 @@ def install_fix(need: str) -> str:
     major = system.version.partition(".")[0]
     if major.isdecimal() and int(major) < _FIRST_WITH_T64.get(system.id, 0):
         apt = apt.removesuffix("t64")
+    if need == "liburing header" and "rhel" in system.like:
+        builder = (
+            f"codeready-builder-for-rhel-{major}-*" if system.id == "rhel" else "powertools" if major == "8" else "crb"
+        )
+        dnf = f"--enablerepo='{builder}' {dnf}"
     return f"Run: {install_packages(apt, dnf)}"

@@ -15,6 +15,7 @@ from .errors import Failure
 from .folders import opened_folder, opened_parent
 
 _KEPT_COPIES = 10
+_KEPT_BYTES = 64 << 20
 
 
 class Files:
@@ -98,11 +99,19 @@ class Files:
     ) -> None:
         """Make the folder and its parents if they are missing, and set its attributes."""
         try:
+            if (uid, gid, mode) != (None, None, None) and not self.stat(path):
+                _make_whole_folder(path, uid, gid, mode)
             with opened_folder(path, create=True) as folder, _readable(folder) as readable:
                 _set_attributes(readable, uid, gid, mode)
         except OSError as error:
             error.filename = path
             raise
+
+    @contextlib.contextmanager
+    def _pinned(self, path: str) -> Iterator[str]:
+        """A name for the folder that another program can be given, and that no link planted later can redirect."""
+        with opened_folder(path, create=True) as folder:
+            yield f"/proc/{os.getpid()}/fd/{folder}"
 
     def set_attributes(
         self, path: str, *, uid: int | None = None, gid: int | None = None, mode: int | None = None
@@ -140,15 +149,35 @@ class Files:
             os.fsync(readable)
 
 
+def _make_whole_folder(path: str, uid: int | None, gid: int | None, mode: int | None) -> None:
+    """Under another name first, so that a killed run leaves no home that belongs to root."""
+    with opened_parent(path, create=True) as (folder, name), _draft_name(folder, name) as draft:
+        os.mkdir(draft, 0o755, dir_fd=folder)
+        made = os.open(draft, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+        try:
+            _set_attributes(made, uid, gid, mode)
+        finally:
+            os.close(made)
+        os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+
+
 def _next_copy(backups: Path, path: str) -> Path:
     """backups/PATH/N, with N counting up. Numbers, unlike times, survive a clock that jumps."""
     backups.mkdir(mode=0o700, parents=True, exist_ok=True)
     folder = backups / path.lstrip("/")
     folder.mkdir(parents=True, exist_ok=True)
     numbers = sorted(int(name) for name in os.listdir(folder) if name.isdecimal())
-    for number in numbers[1 : 2 - _KEPT_COPIES]:  # the first copy is the host's original, and stays
-        (folder / str(number)).unlink()
+    copies = [folder / str(number) for number in numbers if not _is_folder(folder / str(number))]
+    kept_bytes = 0
+    for age, copy in enumerate(reversed(copies[1:]), 1):  # the first copy is the host's original, and stays
+        kept_bytes += copy.lstat().st_size
+        if age > _KEPT_COPIES - 2 or kept_bytes > _KEPT_BYTES:
+            copy.unlink()
     return folder / str(numbers[-1] + 1 if numbers else 1)
+
+
+def _is_folder(path: Path) -> bool:
+    return stat.S_ISDIR(path.lstat().st_mode)
 
 
 def _stat(folder: int, name: str) -> os.stat_result | None:
@@ -185,8 +214,8 @@ def _draft_name(folder: int, name: str) -> Iterator[str]:
     draft = f".hostagent-{hashlib.sha256(os.fsencode(name)).hexdigest()[:12]}~"
 
     def discard() -> None:
-        if _stat(folder, draft):
-            os.unlink(draft, dir_fd=folder)
+        if left := _stat(folder, draft):
+            (os.rmdir if stat.S_ISDIR(left.st_mode) else os.unlink)(draft, dir_fd=folder)
 
     discard()
     try:

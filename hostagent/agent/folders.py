@@ -5,16 +5,31 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from .errors import Failure
 
-_MOST_LINKS = 16
+_ANYONE = -1
+_SHARED = stat.S_IWGRP | stat.S_IWOTH
+
+
+class _Trip(NamedTuple):
+    whole: str
+    create: bool
+    links_left: int = 16
+    # Who, other than root, can rename something on the way so far. 0 is nobody.
+    mover: int = 0
+
+    def through(self, folder: os.stat_result) -> "_Trip":
+        shared = folder.st_mode & _SHARED and not folder.st_mode & stat.S_ISVTX
+        mover = self.mover if self.mover > 0 else folder.st_uid or (_ANYONE if shared else self.mover)
+        return self if mover == self.mover else self._replace(mover=mover)
 
 
 @contextmanager
 def opened_folder(path: str, *, create: bool = False) -> Iterator[int]:
     """A descriptor to work through, so that a link planted later changes nothing. `create` makes folders, 0755."""
-    folder = _walk(None, os.path.abspath(path), path, create, _MOST_LINKS)
+    folder = _walk(None, os.path.abspath(path), _Trip(path, create))
     try:
         yield folder
     finally:
@@ -33,11 +48,12 @@ def opened_parent(path: str, *, create: bool = False) -> Iterator[tuple[int, str
         raise
 
 
-def _walk(start: int | None, path: str, whole: str, create: bool, links_left: int) -> int:
+def _walk(start: int | None, path: str, trip: _Trip) -> int:
     folder = os.open("/" if path.startswith("/") else ".", os.O_PATH, dir_fd=start)
     try:
         for name in filter(None, path.split("/")):
-            inner = _enter(folder, name, whole, create, links_left)
+            trip = trip.through(os.fstat(folder))
+            inner = _enter(folder, name, trip)
             os.close(folder)
             folder = inner
     except BaseException:
@@ -46,31 +62,37 @@ def _walk(start: int | None, path: str, whole: str, create: bool, links_left: in
     return folder
 
 
-def _enter(folder: int, name: str, whole: str, create: bool, links_left: int) -> int:
+def _enter(folder: int, name: str, trip: _Trip) -> int:
     try:
         entry = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
     except FileNotFoundError:
-        if not create:
+        if not trip.create:
             raise
         os.mkdir(name, 0o755, dir_fd=folder)
-        return _enter(folder, name, whole, False, links_left)
+        return _enter(folder, name, trip._replace(create=False))
     found = os.fstat(entry)
     if stat.S_ISDIR(found.st_mode):
         return entry
     try:
-        if not stat.S_ISLNK(found.st_mode) or not links_left:
-            code = errno.ENOTDIR if links_left else errno.ELOOP
-            raise OSError(code, os.strerror(code), whole)
+        if not stat.S_ISLNK(found.st_mode) or not trip.links_left:
+            code = errno.ENOTDIR if trip.links_left else errno.ELOOP
+            raise OSError(code, os.strerror(code), trip.whole)
         target = os.readlink("", dir_fd=entry)
     finally:
         os.close(entry)
-    trusted = os.geteuid() != 0 or found.st_uid == 0
-    reached = _walk(folder, target, whole, create and trusted, links_left - 1)
-    # Another user's link may lead only to that user's own folders.
-    if not trusted and os.fstat(reached).st_uid != found.st_uid:
+    # Root's own link counts as theirs too where another user could have moved it there.
+    planter = (found.st_uid or trip.mover) if os.geteuid() == 0 else 0
+    reached = _walk(folder, target, _Trip(trip.whole, trip.create and not planter, trip.links_left - 1))
+    if planter and not _belongs_to(os.fstat(reached), planter):
         os.close(reached)
+        who = "other users" if planter == _ANYONE else f"user {planter}"
         raise Failure(
-            f"on the way to {whole}, `{name}` is user {found.st_uid}'s link to {target}, which is not theirs.",
+            f"on the way to {trip.whole}, `{name}` is a link that {who} could have put there, "
+            f"to {target}, which is not theirs.",
             "Remove the link, or write the real path.",
         )
     return reached
+
+
+def _belongs_to(folder: os.stat_result, user: int) -> bool:
+    return bool(folder.st_mode & _SHARED) if user == _ANYONE else folder.st_uid == user

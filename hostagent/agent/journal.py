@@ -29,7 +29,7 @@ class Journal:
         self.trouble: str | None = None
         runs = folder / "journal"
         runs.mkdir(mode=0o700, exist_ok=True)
-        earlier = sorted(path for path in runs.glob("*.jsonl") if path.stem.isdecimal())
+        earlier = sorted((path for path in runs.glob("*.jsonl") if path.stem.isdecimal()), key=lambda p: int(p.stem))
         for path in earlier[: 1 - _KEPT_RUNS]:
             path.unlink()
         path = runs / f"{int(earlier[-1].stem) + 1 if earlier else 1:08}.jsonl"
@@ -48,11 +48,16 @@ class Journal:
         # A diff may show a private file, and results have files of their own.
         self._write({key: value for key, value in event.items() if key not in ("diff", "data")})
 
+    @property
+    def rebooting(self) -> bool:
+        return "rebooting" in self._record.attachments
+
     def close(self, status: str, error: str | None) -> None:
         self._write({"event": "run-ended", "status": status, "error": error})
         self._file.close()
         # The lines after the first are a command's output, which only root may read.
-        self._summarise(status, error and error.partition("\n")[0])
+        more = {"rebooting": True} if self.rebooting and not error else {}
+        self._summarise(status, error and error.partition("\n")[0], **more)
 
     def _write(self, entry: dict[str, Any]) -> None:
         try:

@@ -21,6 +21,8 @@ class State:
         self._read_only = read_only
         try:
             document = stored.load(self._path, SCHEMA) or {}
+            if not _is_well_formed(document):
+                raise stored.Damaged(f"{self._path} is damaged: it is not what hostagent wrote.", "Remove it.")
         except stored.Damaged as damage:
             if read_only:
                 raise
@@ -62,3 +64,9 @@ class State:
     def _save(self) -> None:
         if not self._read_only:
             stored.save(self._path, {"schema": SCHEMA, "owed": self._owed, "remembered": self._remembered}, 0o600)
+
+
+def _is_well_formed(document: Mapping[str, Any]) -> bool:
+    owed = document.get("owed", {})
+    tables = isinstance(owed, dict) and isinstance(document.get("remembered", {}), dict)
+    return tables and all(isinstance(paid, list) for paid in owed.values())

@@ -3,11 +3,14 @@
 This file's text is sent ahead of every job, so it imports only the standard library.
 """
 
+import fcntl
 import hashlib
 import json
 import os
 import sys
+import zlib
 from collections.abc import Mapping
+from importlib.machinery import FileFinder, SourceFileLoader
 from typing import Any
 
 MARK = "@@hostagent@@"
@@ -28,7 +31,43 @@ def digest(files: Mapping[str, Any]) -> str:
 
 def digest_of_folder(folder: str) -> str:
     paths = [f"{inner}/{name}" for inner, _, names in os.walk(folder) for name in names if "__pycache__" not in inner]
-    return digest({path[len(folder) + 1 :]: path for path in paths})
+    try:
+        return digest({path[len(folder) + 1 :]: path for path in paths})
+    except OSError:
+        return "unreadable"
+
+
+class _CheckedLoader(SourceFileLoader):
+    """The digest covers the sources. Bytecode is written later, so it carries a checksum, or is compiled again."""
+
+    def set_data(self, path: str, data: Any, *, _mode: int = 0o666) -> None:
+        super().set_data(path, bytes(data) + _checksum(data), _mode=_mode)
+
+    def get_data(self, path: str) -> bytes:
+        data = super().get_data(path)
+        if path.endswith(".pyc") and data[-4:] != _checksum(data[:-4]):
+            raise OSError(0, "damaged bytecode", path)
+        return data
+
+
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4, "big")
+
+
+def import_from(folder: str) -> None:
+    """Make an unpacked bundle the first place to import from."""
+
+    def finder(path: str) -> FileFinder:
+        if not f"{path}/".startswith(f"{folder}/"):
+            raise ImportError
+        return FileFinder(path, (_CheckedLoader, [".py"]))
+
+    sys.path_hooks.insert(0, finder)
+    sys.path.insert(0, folder)
+
+
+def _keep_while_running(folder: str) -> None:
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
 
 
 def _say(**event: Any) -> None:
@@ -42,6 +81,7 @@ def _receive(folder: str) -> None:
 
     draft = tempfile.mkdtemp(prefix=".draft-", dir=os.path.dirname(folder))
     try:
+        _keep_while_running(draft)
         with tempfile.TemporaryFile(dir=draft) as archive:
             _say(event="send-bundle")
             left = int(sys.stdin.buffer.readline())
@@ -58,7 +98,6 @@ def _receive(folder: str) -> None:
 
 
 def _prune() -> None:
-    import fcntl
     import shutil
 
     for entry in sorted(os.scandir(BUNDLES), key=lambda entry: entry.stat().st_mtime)[:-_KEPT_BUNDLES]:
@@ -73,15 +112,13 @@ def _prune() -> None:
 
 
 def _run(cache: str, request: dict[str, Any]) -> None:
-    import fcntl
-
     folder = f"{cache}/{request['bundle']}"
     if digest_of_folder(folder) != request["bundle"]:
         _receive(folder)
         if cache == BUNDLES:
             _prune()
-    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
-    sys.path.insert(0, folder)
+    _keep_while_running(folder)
+    import_from(folder)
     from hostagent.boot.entry import serve
 
     serve(request, folder)

@@ -1,11 +1,17 @@
 """Apply the steps, one run at a time, and keep a journal."""
 
+import os
+
+from ...agent import commands
 from ...agent.engine import Engine
 from ...agent.errors import explain
 from ...agent.journal import Journal
 from ...agent.lock import run_lock
 from ...agent.paths import STATE
 from . import Job, Outcome, Session
+
+# Outside the agent's own unit or SSH session. The agent sends its last event, and exits, before the host goes down.
+_REBOOT_AFTER = "timeout 60 tail --pid={agent} --sleep-interval=0.1 --follow /dev/null; sleep 1; systemctl reboot"
 
 
 def run(job: Job, session: Session) -> Outcome:
@@ -15,6 +21,8 @@ def run(job: Job, session: Session) -> Outcome:
         session.events.listeners.insert(0, journal)
         try:
             status, error = Engine(job, session.bundle, STATE, session.events, session.should_stop).run()
+            if journal.rebooting:
+                _schedule_reboot()
         except Exception as failure:
             status, error = "failed", explain(failure)
         session.events.listeners.remove(journal)
@@ -25,3 +33,8 @@ def run(job: Job, session: Session) -> Outcome:
     if journal.trouble and not error:
         return "failed", f"the steps are done, but the journal could not be written: {journal.trouble}"
     return status, error
+
+
+def _schedule_reboot() -> None:
+    script = _REBOOT_AFTER.format(agent=os.getpid())
+    commands.run(["systemd-run", "--collect", "--no-block", "--description=hostagent's reboot", "sh", "-c", script])

@@ -1,0 +1,144 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from hostagent import Change, Failure, Host, Role
+
+from . import _edit, _kernel
+from .file import File
+from .service import Service
+from .sysctl import Sysctl
+
+_CPUS = Path("/sys/devices/system/cpu")
+_SMT, _HUGE_PAGES = _CPUS / "smt/control", Path("/sys/kernel/mm/transparent_hugepage/enabled")
+_UNIT, _SCRIPT = "hostagent-tuning.service", "/etc/hostagent/tuning.sh"
+_UNIT_TEXT = f"""\
+# Written by hostagent's `benchmark_tuning` role.
+[Unit]
+Description=hostagent benchmark tuning
+After=systemd-modules-load.service ondemand.service cpufrequtils.service cpupower.service tuned.service
+Before=hostagent-bench.service hostagent-bootstrap.service
+ConditionVirtualization=!container
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/bin/sh {_SCRIPT}
+
+[Install]
+WantedBy=multi-user.target
+"""
+_NOISY_TIMERS = (
+    *("apt-daily", "apt-daily-upgrade", "dnf-makecache", "dnf-automatic", "fwupd-refresh", "motd-news", "man-db"),
+    *("fstrim", "e2scrub_all", "plocate-updatedb", "mlocate-updatedb", "mdcheck_start", "raid-check"),
+)
+
+
+@dataclass(frozen=True)
+class _Knob:
+    name: str
+    wanted: str
+    # What to write, for each wildcard under / that may name the control.
+    controls: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkTuning(Role):
+    """Make timings steady, now and after a reboot. Each benchmark result records these settings as it finds them.
+
+    A control that the host lacks, as most virtual machines do, gives a note. In a container none is touched.
+    """
+
+    governor: str = "performance"
+    """The CPU frequency governor. Empty leaves it as it is."""
+    turbo: bool | None = False
+    """Whether CPUs may run above their base frequency."""
+    smt: bool | None = None
+    """Whether each core runs two threads. Left as it is if omitted."""
+    huge_pages: Literal["always", "madvise", "never"] | None = None
+    """Transparent huge pages. Left as it is if omitted."""
+    reserved_huge_pages: int | None = None
+    """How many huge pages to set aside. Left as it is if omitted."""
+    quiet_timers: bool = True
+    """Mask the timers that use the disk or the CPUs unasked: package updates (security updates too), TRIM, scrubs
+    and indexing. False leaves them as they are."""
+
+    def __post_init__(self) -> None:
+        if self.governor:
+            _edit.check_name(self.governor)
+
+    def subject(self) -> str:
+        return ""
+
+    def changes(self, host: Host) -> Iterator[Change | Role]:
+        knobs = list(self._knobs())
+        if _kernel.is_borrowed(host):
+            host.note("this host has no kernel of its own, so the settings were saved but not made")
+        else:
+            for knob in knobs:
+                yield from _turn(host, knob)
+        if self.reserved_huge_pages is not None:
+            yield Sysctl(values={"vm.nr_hugepages": self.reserved_huge_pages})
+        yield File(path=_SCRIPT, content=_boot_script(knobs), owner="0", mode=0o644)
+        yield File(path=f"/etc/systemd/system/{_UNIT}", content=_UNIT_TEXT, owner="0", mode=0o644)
+        yield Service(name=_UNIT, enabled=True)
+        for timer in (f"{name}.timer" for name in _NOISY_TIMERS if self.quiet_timers):
+            if any(Path(folder, timer).exists() for folder in ("/usr/lib/systemd/system", "/lib/systemd/system")):
+                yield Service(name=timer, state="masked")
+
+    def _knobs(self) -> Iterator[_Knob]:
+        if self.smt is not None:  # first, as it decides which CPUs there are
+            yield _Knob("SMT", _word(self.smt), {str(_SMT): _word(self.smt)})
+        if self.governor:
+            yield _Knob("the governor", self.governor, {f"{_CPUS}/cpufreq/policy*/scaling_governor": self.governor})
+        if self.turbo is not None:
+            controls = {"intel_pstate/no_turbo": not self.turbo, "cpufreq/boost": self.turbo}
+            yield _Knob("turbo", _word(self.turbo), {f"{_CPUS}/{name}": str(int(on)) for name, on in controls.items()})
+        if self.huge_pages:
+            yield _Knob("transparent huge pages", self.huge_pages, {str(_HUGE_PAGES): self.huge_pages})
+
+
+def _word(on: bool) -> str:
+    return "on" if on else "off"
+
+
+def _current(path: Path) -> str | None:
+    """None for a CPU that is offline, and for SMT where there is none."""
+    text = _kernel.read(path)
+    if text is None or text in ("notsupported", "notimplemented"):
+        return None
+    return "off" if text == "forceoff" else text.partition("[")[2].partition("]")[0] or text
+
+
+def _turn(host: Host, knob: _Knob) -> Iterator[Change]:
+    controls = {path: value for pattern, value in knob.controls.items() for path in Path("/").glob(pattern[1:])}
+    live = {path: found for path in controls if (found := _current(path)) is not None}
+    if not live:
+        host.note(f"this host has no control for {knob.name}")
+    if wrong := {path: controls[path] for path, found in live.items() if found != controls[path]}:
+        yield Change(f"set {knob.name} to {knob.wanted}", partial(_write, knob, wrong))
+
+
+def _write(knob: _Knob, values: dict[Path, str]) -> None:
+    for path, value in values.items():
+        try:
+            _kernel.write(path, value)
+            reason = "" if _current(path) == value else "it did not change"
+        except OSError as error:
+            reason = str(error.strerror)
+        if reason:
+            offered = _kernel.read(path.with_name("scaling_available_governors"))
+            fix = f"Choose from: {offered}." if offered else "The firmware or the kernel's command line may fix it."
+            raise Failure(f"the kernel refused to set {knob.name} to {knob.wanted}: {reason}.", fix)
+
+
+def _boot_script(knobs: list[_Knob]) -> str:
+    head = (
+        "# Written by hostagent's `benchmark_tuning` role. A control that this host lacks is skipped.\n"
+        'turn() { value=$1; shift; for control; do grep -qsv ^not "$control" || continue; '
+        'echo "$value" >"$control" || failed=1; done; }\n'
+    )
+    lines = (f"turn {value} {pattern}\n" for knob in knobs for pattern, value in knob.controls.items())
+    return f'{head}{"".join(lines)}exit "${{failed:-0}}"\n'

@@ -1,0 +1,208 @@
+import os
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from hostagent import AbsolutePath, Change, CommandFailed, Failure, Host, Missing, Mode, Role
+
+from . import _disks, _fstab, _kernel, _mounting
+from ._ownership import attributes, differences
+
+_TAGGED = re.compile(r"(UUID|LABEL|PARTUUID|PARTLABEL)=.+", re.DOTALL)
+_EXPORT = re.compile(r"(\w[\w.-]*|\[[0-9a-fA-F:.]+\]):/.*", re.DOTALL)
+# What keeps a missing disk or server from stopping the boot.
+_BOOT_OPTIONS = {
+    "disk": ("nofail", "x-systemd.device-timeout=30s"),
+    "bind": ("bind", "nofail"),
+    "nfs": ("_netdev", "nofail", "x-systemd.mount-timeout=60s"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mount(Role):
+    """Keep a disk, a folder or an NFS export mounted at `path`, now and after a reboot (through /etc/fstab).
+
+    A disk is listed by its UUID, as device names move between boots. A source that is missing never stops the boot.
+    Nothing is mounted on top of another mount, and fstab changes only after the mount has worked.
+    """
+
+    path: AbsolutePath
+    """The mount point."""
+    source: str | None = None
+    """A device, `UUID=...`, `LABEL=...`, a folder to bind, or `server:/export`."""
+    type: str | None = None
+    """Default: what is on the disk, `bind` for a folder, `nfs` for an export."""
+    options: str | tuple[str, ...] = ()
+    """Such as `["noatime", "ro"]`."""
+    format: bool = False
+    """Format a disk that has no file system, partition table or other signature: as `type`, or else ext4."""
+    optional: bool = False
+    """Go on with a note if the disk or folder is not there."""
+    state: Literal["mounted", "absent"] = "mounted"
+    """`absent` unmounts it and takes it out of fstab. No file is deleted."""
+    owner: str | None = None
+    """Of the mounted folder: a user's name or number."""
+    group: str | None = None
+    """A group's name or number."""
+    mode: Mode | None = None
+    """Octal, in quotes."""
+    timeout: float = 120
+    """Seconds to wait for the mount."""
+
+    @classmethod
+    def check_given(cls, given: Collection[str]) -> None:
+        if not {"source", "state"} & set(given):
+            raise Failure("nothing says what to mount.", "Add `source`.")
+
+    def __post_init__(self) -> None:
+        source = self.source or ""
+        if self.path == "/":
+            raise Failure("`path` is /, the whole system.", "Check the variables that it is made from.")
+        if self.state == "mounted" and not (
+            source[:1] == "/" or _TAGGED.fullmatch(source) or _EXPORT.fullmatch(source)
+        ):
+            fix = "Write a path that starts with /, UUID=..., LABEL=... or server:/export. For memory, use `tmpfs`."
+            raise Failure(f"{source!r} is not something to mount.", fix)
+        if self.type is not None and not re.fullmatch(r"\w[\w.]*", self.type):
+            raise Failure(f"{self.type!r} is not a file system's type.", 'Write one such as "ext4".')
+
+    def changes(self, host: Host) -> Iterator[Change]:
+        host.files.stat_folder(self.path)  # refuses a planted link
+        path = os.path.realpath(self.path)
+        if self.state == "absent":
+            yield from _removal(host, path)
+        elif _EXPORT.fullmatch(source := self.source or ""):
+            yield from self._export(host, source, path)
+        elif (
+            self.type == "bind"
+            or not (source.startswith("/dev/") or _TAGGED.fullmatch(source))
+            or os.path.isdir(source)
+        ):
+            yield from self._folder(host, source, path)
+        elif _kernel.is_borrowed(host):
+            host.note(f"this host has no disks of its own, so {source} was not mounted")
+        else:
+            yield from self._disk(host, source, path)
+
+    def _export(self, host: Host, source: str, path: str) -> Iterator[Change]:
+        if not host.which("mount.nfs"):
+            raise Missing("the NFS client is not installed.", 'Install "nfs-common | nfs-utils" in an earlier step.')
+        live = _source_at(host, path)
+        entry = self._entry("nfs", source, path, self.type or "nfs")
+        yield from self._keep(host, entry, source, live is not None and live.rstrip("/") == source.rstrip("/"))
+
+    def _folder(self, host: Host, source: str, path: str) -> Iterator[Change]:
+        if not (found := host.files.stat_folder(source)):
+            self._lacks(host, f"the folder {source}")
+            return
+        here = _source_at(host, path) is not None and os.path.samestat(found, os.stat(path))
+        yield from self._keep(host, self._entry("bind", os.path.realpath(source), path, "none"), source, here)
+
+    def _disk(self, host: Host, source: str, path: str) -> Iterator[Change]:
+        if not (device := _find_device(host, source)):
+            self._lacks(host, f"the disk {source}")
+            return
+        if not _disks.signature(host, device) and self.format:
+            _disks.check_formatter(host, kind := self.type or "ext4")
+            yield Change(f"format {device} as {kind}", partial(_disks.make_file_system, host, device, kind))
+        found = _disks.signature(host, device)
+        if not found:
+            raise Missing(f"{source} has no file system.", "If it is new, set `format = true`.")
+        if found.get("USAGE") != "filesystem" or self.type not in (None, "auto", found["TYPE"]):
+            wanted = self.type or "a file system"
+            raise Failure(f"{source} holds {_disks.describe(found)}, not {wanted}.", "Check `source` and `type`.")
+        lasting = source if _TAGGED.fullmatch(source) or "UUID" not in found else f"UUID={found['UUID']}"
+        live = _source_at(host, path)
+        here = live is not None and (
+            os.stat(path).st_dev == os.stat(device).st_rdev or os.path.realpath(live) == device
+        )
+        yield from self._keep(host, self._entry("disk", lasting, path, found["TYPE"]), device, here)
+
+    def _lacks(self, host: Host, what: str) -> None:
+        if not self.optional:
+            raise Missing(f"{what} is not there.", "Check `source`, or set `optional = true`.")
+        host.note(f"{what} is not there, so nothing was mounted at {self.path}")
+
+    def _entry(self, kind: str, source: str, path: str, file_system: str) -> _fstab.Entry:
+        own = _mounting.split_options(self.options)
+        keys = {option.partition("=")[0].replace("rbind", "bind") for option in own}
+        added = [option for option in _BOOT_OPTIONS[kind] if option.partition("=")[0] not in keys]
+        return _fstab.Entry(source, path, file_system, (*own, *added))
+
+    def _keep(self, host: Host, entry: _fstab.Entry, source: str, is_mounted: bool) -> Iterator[Change]:
+        path, listed = entry.path, _fstab.find(_fstab.read(host), entry.path)
+        live = next((mount for mount in host.mounts() if mount.path == path), None)
+        if live and not is_mounted:
+            fix = 'Unmount it in an earlier step with `state = "absent"`, or choose another `path`.'
+            raise Missing(f"{live.source} ({live.type}) is mounted at {path} already.", fix)
+        if live:
+            yield from self._option_changes(host, entry, listed, live.options)
+        else:
+            _mounting.prepare(host, path, source)
+            if listed and listed.source != entry.source:  # or systemd unmounts ours, since the listed disk is gone
+                yield _fstab.unlisting(host, listed.source, lambda other: other.place == path)
+            yield Change(f"mount {source} at {path}", partial(self._mount, host, entry, source))
+        if listed != entry:
+            yield _fstab.listing(host, entry)
+        found = host.files.stat_folder(path)
+        if found and (wrong := differences(host, found, self.owner, self.group, self.mode)):
+            wanted = attributes(host, self.owner, self.group, self.mode)
+            yield Change(f"give {path} {wrong}", partial(host.files.make_folder, path, **wanted))
+
+    def _option_changes(
+        self, host: Host, entry: _fstab.Entry, listed: _fstab.Entry | None, live: tuple[str, ...]
+    ) -> Iterator[Change]:
+        before, own = listed.options if listed else live, _for_the_kernel(entry.options)
+        wrong = _mounting.undoing(set(listed.options if listed else ()) - set(own), live)
+        # The mount table shows only some options. Any other counts as in effect once fstab has it.
+        wrong += [o for o in own if not _mounting.flag_in_effect(o, live) or (o not in before and o not in live)]
+        if wrong := [option for option in wrong if option not in ("bind", "rbind")]:
+            options = ["bind", *wrong] if entry.type == "none" else wrong
+            fix = f"Check `options`. Some change only with a new mount: run `umount {entry.path}`, then this again."
+            yield Change(
+                f"remount {entry.path} with {','.join(wrong)}",
+                partial(_mounting.remount, host, entry.path, options, fix),
+            )
+
+    def _mount(self, host: Host, entry: _fstab.Entry, source: str) -> None:
+        fix = "Check `source` and `options`. `dmesg` may have the kernel's reason."
+        mount = partial(_mounting.mount, host, path=entry.path, kind=entry.type, fix=fix, timeout=self.timeout)
+        if entry.type == "none":
+            with host.files._pinned(source) as folder:
+                mount(folder, options=_for_the_kernel(entry.options))
+        else:
+            mount(source, options=_for_the_kernel(entry.options))
+
+
+def _for_the_kernel(options: tuple[str, ...]) -> list[str]:
+    """With `nofail`, mount would call a missing source a success."""
+    return [option for option in options if option not in ("nofail", "_netdev", "noauto") and option[:2] != "x-"]
+
+
+def _source_at(host: Host, path: str) -> str | None:
+    return next((mount.source for mount in host.mounts() if mount.path == path), None)
+
+
+def _find_device(host: Host, source: str) -> str | None:
+    if not _TAGGED.fullmatch(source):
+        return os.path.realpath(source) if _disks.is_device(source) else None
+    search = ["blkid", "--cache-file", "/dev/null", "--output", "device", "--match-token", source]
+    devices = host.run(search, check=False).stdout.split()
+    if len(devices) > 1:
+        raise Failure(f"{source} names several disks: {', '.join(devices)}.", "Name one under /dev/disk/by-id.")
+    return os.path.realpath(devices[0]) if devices else None
+
+
+def _removal(host: Host, path: str) -> Iterator[Change]:
+    def unmount() -> None:
+        try:
+            host.run(["umount", "--no-canonicalize", path])
+        except CommandFailed as failure:
+            raise Failure(failure.cause, f"Stop what uses it: `fuser -vm {path}` lists that.") from None
+
+    if _source_at(host, path) is not None:
+        yield Change(f"unmount {path}", unmount)
+    if _fstab.find(_fstab.read(host), path):
+        yield _fstab.unlisting(host, path, lambda entry: entry.place == path)
