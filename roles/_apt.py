@@ -37,7 +37,7 @@ _MIRROR_TROUBLE = re.compile(r"^(?:E: Failed to fetch|Err:\d+) .*(?:\n  .*)?", r
 _PERMANENT = {
     r"changed its '(Origin|Label|Codename)'": "If you expect that, set `accept_release_change = true`.",
     r"NO_PUBKEY|EXPKEYSIG|Missing key": "Install that repository's current signing key, or remove the repository.",
-    r"404 +Not Found[\s\S]*does not have a Release file": "Check that repository's URL and suite.",
+    r"\b404 [\s\S]*does not have a Release file": "Check that repository's URL and suite.",
     r"need to be removed but remove is disabled": "List what apt would remove under `remove`, if it may go.",
     r"Held packages were changed": "Add the held package to this step's `hold`, or run `apt-mark unhold`.",
     r"enough free space|No space left on device": "The disk is full: free some space and run again.",

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 _OPTIONS = (
     *("--assumeyes", "--setopt=exit_on_lock=True", "--setopt=timeout=30", "--setopt=retries=1"),
-    # A repository that is skipped would make its packages look as if they did not exist.
-    *("--setopt=skip_if_unavailable=False", "--setopt=*.skip_if_unavailable=False"),
+    # Or a repository that is down looks as if it had no packages. Its own file may still allow that.
+    "--setopt=skip_if_unavailable=False",
     "--setopt=clean_requirements_on_remove=False",
 )
 _FORMAT = "%{name} %{arch} %{epoch} %{version} %{release}\n"

@@ -12,6 +12,7 @@ from ._ownership import attributes, differences
 
 _TAGGED = re.compile(r"(UUID|LABEL|PARTUUID|PARTLABEL)=.+", re.DOTALL)
 _EXPORT = re.compile(r"(\w[\w.-]*|\[[0-9a-fA-F:.]+\]):/.*", re.DOTALL)
+_BINDS = "bind", "rbind"
 # What keeps a missing disk or server from stopping the boot.
 _BOOT_OPTIONS = {
     "disk": ("nofail", "x-systemd.device-timeout=30s"),
@@ -158,7 +159,7 @@ class Mount(Role):
         wrong = _mounting.undoing(set(listed.options if listed else ()) - set(own), live)
         # The mount table shows only some options. Any other counts as in effect once fstab has it.
         wrong += [o for o in own if not _mounting.flag_in_effect(o, live) or (o not in before and o not in live)]
-        if wrong := [option for option in wrong if option not in ("bind", "rbind")]:
+        if wrong := [option for option in wrong if option not in _BINDS]:
             options = ["bind", *wrong] if entry.type == "none" else wrong
             fix = f"Check `options`. Some change only with a new mount: run `umount {entry.path}`, then this again."
             yield Change(
@@ -169,11 +170,14 @@ class Mount(Role):
     def _mount(self, host: Host, entry: _fstab.Entry, source: str) -> None:
         fix = "Check `source` and `options`. `dmesg` may have the kernel's reason."
         mount = partial(_mounting.mount, host, path=entry.path, kind=entry.type, fix=fix, timeout=self.timeout)
-        if entry.type == "none":
-            with host.files._pinned(source) as folder:
-                mount(folder, options=_for_the_kernel(entry.options))
-        else:
-            mount(source, options=_for_the_kernel(entry.options))
+        options = _for_the_kernel(entry.options)
+        if entry.type != "none":
+            mount(source, options=options)
+            return
+        with host.files._pinned(source) as folder:
+            mount(folder, options=[option for option in options if option in _BINDS])
+        if flags := [option for option in options if option not in _BINDS]:  # a bind takes these only afterwards
+            _mounting.remount(host, entry.path, ["bind", *flags], fix)
 
 
 def _for_the_kernel(options: tuple[str, ...]) -> list[str]:

@@ -111,7 +111,7 @@ class Files:
     def _pinned(self, path: str) -> Iterator[str]:
         """A name for the folder that another program can be given, and that no link planted later can redirect."""
         with opened_folder(path, create=True) as folder:
-            yield f"/proc/{os.getpid()}/fd/{folder}"
+            yield f"/proc/{os.getpid()}/fd/{folder}/."
 
     def set_attributes(
         self, path: str, *, uid: int | None = None, gid: int | None = None, mode: int | None = None

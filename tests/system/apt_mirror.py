@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import subprocess
 import threading
+import time
 from email.utils import formatdate
 
 
@@ -15,11 +16,16 @@ class Mirror:
         # For a word in a path: the replies to give before a good one.
         self.faults = {}
         self._entries = []
+        # Set, a request gets no answer until it is cleared.
+        self.hanging = False
+        self.signer = None
         mirror = self
 
         class Handler(http.server.SimpleHTTPRequestHandler):
             def do_GET(self):
                 mirror.requests.append(self.path)
+                while mirror.hanging:
+                    time.sleep(0.1)
                 del self.headers["If-Modified-Since"]
                 replies = next((replies for word, replies in mirror.faults.items() if word in self.path), None)
                 self.send_error(replies.pop(0)) if replies else super().do_GET()
@@ -51,7 +57,31 @@ class Mirror:
         (self.folder / "Release").write_text(
             f"Origin: {origin}\nSuite: {suite}\nDate: {formatdate(usegmt=True)}\n{checksum}"
         )
+        if self.signer:
+            self.signer.gpg("--yes", "--clearsign", "--output", self.folder / "InRelease", self.folder / "Release")
+
+    @property
+    def url(self):
+        return f"http://127.0.0.1:{self.server.server_port}"
 
     def serve_only(self, host):
         host.sh("rm -f /etc/apt/sources.list.d/* /etc/apt/apt.conf.d/99mmdebstrap")
-        host.put("/etc/apt/sources.list", f"deb [trusted=yes] http://127.0.0.1:{self.server.server_port}/ ./\n")
+        host.put("/etc/apt/sources.list", f"deb [trusted=yes] {self.url}/ ./\n")
+
+
+class Signer:
+    """A new key, made by the real gpg."""
+
+    def __init__(self, home, algorithm="ed25519"):
+        self.home = home
+        home.mkdir(mode=0o700)
+        self.gpg("--passphrase=", "--quick-generate-key", "tests <tests@example.org>", algorithm, "sign", "never")
+        self.fingerprint = self.gpg("--with-colons", "--list-keys").decode().partition("fpr:")[2].split(":")[8]
+        self.armoured, self.binary = self.gpg("--armor", "--export").decode(), self.gpg("--export")
+
+    def gpg(self, *arguments):
+        try:
+            command = ["gpg", "--homedir", self.home, "--batch", *arguments]
+            return subprocess.run(command, check=True, capture_output=True).stdout
+        finally:
+            subprocess.run(["gpgconf", "--homedir", self.home, "--kill", "gpg-agent"])

@@ -8,6 +8,8 @@ from ...agent.errors import explain
 from ...agent.journal import Journal
 from ...agent.lock import run_lock
 from ...agent.paths import STATE
+from ..arrival import arrive
+from ..metrics import write_metrics
 from . import Job, Outcome, Session
 
 # Outside the agent's own unit or SSH session. The agent sends its last event, and exits, before the host goes down.
@@ -15,6 +17,7 @@ _REBOOT_AFTER = "timeout 60 tail --pid={agent} --sleep-interval=0.1 --follow /de
 
 
 def run(job: Job, session: Session) -> Outcome:
+    arrive(job, session)
     STATE.mkdir(parents=True, exist_ok=True)
     with run_lock(STATE, f"provision of {job['config']} by {job['by']}", session.note, session.should_stop):
         journal = Journal(STATE, job["config"], job["by"])
@@ -30,6 +33,7 @@ def run(job: Job, session: Session) -> Outcome:
             journal.close(status, error)
         except OSError as failure:
             journal.trouble = explain(failure)
+        write_metrics(session.note)
     if journal.trouble and not error:
         return "failed", f"the steps are done, but the journal could not be written: {journal.trouble}"
     return status, error
