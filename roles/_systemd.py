@@ -54,6 +54,12 @@ def log_tail(host: Host, unit: str, invocation: str = "") -> str:
     return said or (log_tail(host, unit) if invocation else "")
 
 
+def check_schedule(host: Host, schedule: str) -> None:
+    command = ["systemd-analyze", "calendar", "--", schedule]
+    if schedule and host.which(command[0]) and not host.run(command, check=False).ok:
+        raise Failure(f"`{schedule}` is not a schedule.", 'Write one such as "daily" or "Mon *-*-* 03:00".')
+
+
 def escape(text: str) -> str:
     """A value for a unit file, in which `%` is otherwise a specifier."""
     if not text.isprintable():

@@ -13,7 +13,7 @@ from hostagent import AbsolutePath, Bundled, Change, CommandFailed, Failure, Hos
 
 from .directory import Directory
 
-_BUNDLES = "/var/lib/hostagent/bundles/"
+_BUNDLES = ("/var/lib/hostagent/bundles/", "/var/lib/hostagent/bootstrap/")
 _PLAIN = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*)\s*(?:==\s*([0-9]+(?:\.[0-9]+)*))?")
 _NETWORK_TROUBLE = re.compile(
     r"Retrying \(|ConnectionError|timed out|IncompleteRead|ProtocolError"

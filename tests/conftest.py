@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import settings
 
-pytest.register_assert_rewrite("tests.cli", "tests.system.rig")
+pytest.register_assert_rewrite("tests.cli", "tests.system.rig", "tests.system.cloud_rig")
 settings.register_profile("project", deadline=None, database=None)
 settings.load_profile("project")
 
@@ -23,3 +23,11 @@ def no_real_cloud(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+
+
+@pytest.fixture
+def cloud():
+    from tests.cloud import Cloud
+
+    with Cloud() as cloud:
+        yield cloud

@@ -3,22 +3,25 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from . import facts
 from .errors import Failure, Missing, explain
 from .events import Events
+from .files import Files
 from .host import Host
 from .loader import RoleLoader, build_role, role_name
 from .paths import bundled_name
 from .role import Change, Require, Role, Watched
 from .scope import Scope, job_scope
+from .secrets import Secrets
 from .state import State
 from .templates import is_template
-from .values import Bundled
+from .values import AbsolutePath, Bundled, alternatives, parameters
 
 Step = Mapping[str, Any]
 _LONGEST_SUBJECT = 60
@@ -64,6 +67,9 @@ class Engine:
         self._roles = RoleLoader(bundle / "roles")
         self._state = State(folder, read_only=not self._applying)
         self._host = Host(events, self._state, folder)
+        self._host._job, self._host._bundle, self._host._is_pending = job, bundle, lambda: self._pending
+        self._mask = events.mask
+        self._hides_content = False
         self._ids: Counter[str] = Counter()
         self._watchers: dict[str, set[str]] = {}
         self._watchable: dict[str, list[tuple[str, ...]]] = {}
@@ -71,10 +77,15 @@ class Engine:
 
     def run(self) -> tuple[str, str | None]:
         """The host's status, and its error if it failed."""
+        scope = partial(job_scope, self._job, self._host._captured, facts=self._host.facts)
+        secrets = Secrets(self._job, scope().render_text, self._mask, self._host.note)
         try:
-            self._walk(self._job["steps"], _Context(job_scope(self._job, facts=self._host.facts)))
+            self._walk(self._job["steps"], _Context(scope(secrets=secrets)))
         except _Reported as failure:
-            return "failed", str(failure)
+            for take_back in self._host._on_failure:
+                with suppress(Failure):
+                    take_back()
+            return "failed", self._mask(str(failure))
         if not self._host._rebooting:  # or some watchers have not been met yet
             self._state.settle(self._watchers)
         return "changed" if self._changed else "ok", None
@@ -99,7 +110,7 @@ class Engine:
             if not rounds:
                 self._report_unrun(step, context, None)
             for number, scope in enumerate(rounds, 1):
-                suffix = f" [{_item_label(scope.names['item'], number)}]" if "each" in step else ""
+                suffix = f" [{_item_label(self._mask.within(scope.names['item']), number)}]" if "each" in step else ""
                 self._run_round(step, replace(context, scope=scope, suffix=outer.suffix + suffix))
 
     def _run_round(self, step: Step, context: _Context) -> None:
@@ -108,11 +119,12 @@ class Engine:
         if self._should_stop():
             raise _Reported(f"interrupted before `{_written_id(step)}`. Run again to do the rest.")
         try:
-            role = None
+            role, self._mask.used = None, False
             wanted = context.scope.holds(step.get("when", True))
             if wanted and "role" in step:
                 role = build_role(self._roles.load(step["role"]), step["params"], context.scope, self._locator(step))
-                step_id = self._unique(_step_id(step, role, context))
+                self._refuse_secret_paths(role)
+                step_id = self._unique(_step_id(step, self._mask(role.subject()), context))
         except Exception as error:
             self._report_unrun(step, context, error)
             return
@@ -141,9 +153,31 @@ class Engine:
             self._watchers.setdefault(name, set()).add(step_id)
         self._host._is_triggered = lambda: self._state.is_owed(step_id, watched)
         self._host._render = context.scope.render_text
-        with self._reporting(step_id, step["role"], context) as outcome:
+        with self._reporting(step_id, step["role"], context) as outcome, self._minding_secrets(step_id):
             self._converge(role, step_id, step_id, context, outcome)
             self._state.pay(step_id, watched)
+
+    def _refuse_secret_paths(self, role: Role) -> None:
+        for name, hint in parameters(type(role)).items() if self._mask.used else ():
+            if AbsolutePath in alternatives(hint) and self._mask.surely_in(str(getattr(role, name))):
+                raise Failure(f"`{name}` holds a secret, and every user can read a path.", "Take it out.")
+
+    @contextmanager
+    def _minding_secrets(self, step_id: str) -> Iterator[None]:
+        """What a step wrote with a secret may hold one that is no longer known: it gets no diff and no backup."""
+        key, files = f"secret in {step_id}", self._host.files
+        self._hides_content = bool(self._state.recall(key))
+        if self._hides_content:
+            self._host.files = Files()
+        try:
+            yield
+            self._state.remember(key, self._mask.used or None)
+        except Exception:
+            if self._mask.used:
+                self._state.remember(key, True)
+            raise
+        finally:
+            self._host.files = files
 
     def _debts_watched(self, step: Step, context: _Context) -> list[str]:
         """Where several steps have a watched id, those in the watcher's own include are meant."""
@@ -175,7 +209,7 @@ class Engine:
         if isinstance(item, Watched):
             context = replace(context, watched_as=(*context.watched_as, _own_debt(top_id)))
         name = role_name(type(child))
-        child_id = self._unique(f"{parent_id}/{_label(name, child.subject())}")
+        child_id = self._unique(f"{parent_id}/{_label(name, self._mask(child.subject()))}")
         with self._reporting(child_id, name, context) as outcome:
             self._converge(child, child_id, top_id, context, outcome)
         return outcome.changed
@@ -189,7 +223,9 @@ class Engine:
             finally:
                 facts.forget(self._host.facts)
         outcome.changed = self._changed = True
-        self._events.emit("change", description=change.description, diff=change.diff)
+        hidden = change.diff and (self._hides_content or self._mask.used)
+        diff = "no diff: this step handles a secret\n" if hidden else change.diff
+        self._events.emit("change", description=change.description, diff=diff)
 
     def _require(self, requirement: Require, outcome: _Outcome) -> None:
         if self._pending:
@@ -249,6 +285,7 @@ class Engine:
         return locate
 
     def _unique(self, step_id: str) -> str:
+        step_id = self._mask(step_id)
         self._ids[step_id] += 1
         return step_id if self._ids[step_id] == 1 else self._unique(f"{step_id} ({self._ids[step_id]})")
 
@@ -275,9 +312,9 @@ def _item_label(item: object, number: int) -> str:
     return _label("", str(item)) if isinstance(item, str | int | float) else str(number)
 
 
-def _step_id(step: Step, role: Role, context: _Context) -> str:
+def _step_id(step: Step, subject: str, context: _Context) -> str:
     if "id" not in step:
-        return _label(step["role"], role.subject())
+        return _label(step["role"], subject)
     return context.scope.render_text(step["id"]) if is_template(step["id"]) else step["id"] + context.suffix
 
 

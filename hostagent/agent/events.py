@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from .masking import Mask
+
 Event = dict[str, Any]
 Listener = Callable[[Event], None]
+_OUR_WORDS = ("status", "role", "name")
 
 
 class Events:
@@ -13,9 +16,12 @@ class Events:
     def __init__(self, *listeners: Listener) -> None:
         self.listeners = list(listeners)
         self.step: str | None = None
+        self.mask = Mask()
 
     def emit(self, kind: str, **details: Any) -> None:
-        event = {"event": kind, "step": self.step, **details}
+        """The one place where secrets are masked. The engine masks a step's id when it makes it."""
+        masked = {key: value if key in _OUR_WORDS else self.mask.within(value) for key, value in details.items()}
+        event = {"event": kind, "step": self.step, **masked}
         for listener in self.listeners:
             listener(event)
 

@@ -4,10 +4,12 @@ import os
 import platform
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
+from . import metadata
+from .errors import Failure
 from .gpus import Gpu, find_gpus
+from .instance import Instance, describe
 from .sysfs import read_line
 
 
@@ -62,16 +64,11 @@ class Facts:
 
     @cached_property
     def cloud(self) -> str | None:
-        dmi = Path("/sys/class/dmi/id")
-        if os.environ.get("GCE_METADATA_HOST") or read_line(dmi / "product_name") == "Google Compute Engine":
-            return "gce"
-        if (
-            os.environ.get("AWS_EC2_METADATA_SERVICE_ENDPOINT")
-            or read_line(dmi / "sys_vendor") == "Amazon EC2"
-            or read_line(dmi / "product_uuid").lower().startswith("ec2")
-        ):
-            return "ec2"
-        return None
+        return metadata.provider()
+
+    @cached_property
+    def instance(self) -> Instance | None:
+        return describe()
 
     @cached_property
     def os(self) -> OperatingSystem:
@@ -90,7 +87,12 @@ NAMES = [name for name, value in vars(Facts).items() if isinstance(value, cached
 
 
 def as_json(facts: Facts) -> dict[str, Any]:
-    return {name: getattr(facts, name) for name in NAMES} | {"os": asdict(facts.os)}
+    try:
+        instance = describe(tries=1)
+    except Failure:  # a sandbox or a firewall may hide the metadata server, and the other facts still count
+        instance = None
+    local = {name: getattr(facts, name) for name in NAMES if name != "instance"}
+    return local | {"os": asdict(facts.os), "instance": instance}
 
 
 def forget(facts: Facts) -> None:

@@ -4,19 +4,26 @@ import grp
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import commands
-from .errors import Missing
+from .errors import Failure, Missing
 from .events import Events
 from .facts import Facts
 from .files import Files
 from .mounts import Mount, read_mounts
+from .paths import UNIT_TEMPLATES
 from .retry import retry
 from .state import State
 from .sysfs import CAP_SYS_ADMIN, boot_id, has_capability
+from .templates import render
+
+if TYPE_CHECKING:
+    from .kept import Kept
+    from .web import Body
 
 T = TypeVar("T")
+_SCRIPT = "HOSTAGENT_SCRIPT"
 
 
 class Host:
@@ -29,6 +36,14 @@ class Host:
         self._state = state
         self._noted: set[tuple[str | None, str]] = set()
         self._rebooting = False
+        self._folder = folder
+        self._captured: dict[str, Callable[[], str]] = {}
+        # What to take back if the run fails.
+        self._on_failure: list[Callable[[], object]] = []
+        # The engine sets these for the run.
+        self._job: Mapping[str, Any] = {}
+        self._bundle = folder
+        self._is_pending: Callable[[], bool] = lambda: False
         # The engine sets these for each step.
         self._is_triggered: Callable[[], bool] = lambda: False
         self._render: Callable[[str], str] = str
@@ -60,7 +75,19 @@ class Host:
     ) -> commands.Completed:
         """Run a list directly, or a string in `bash -eo pipefail`. `stream` shows and journals its output."""
         on_line = (lambda line: self._events.emit("output", line=line)) if stream else None
+        if isinstance(command, str) and self._events.mask(command) != command:
+            # Every user can read a process's arguments, but not its environment.
+            command, env = f'eval "unset {_SCRIPT}; ${_SCRIPT}"', {**(env or {}), _SCRIPT: command}
+        elif any(map(self._events.mask.surely_in, command)):
+            fix = "Pass it in `env`, or in a file with mode 0600."
+            raise Failure("a secret would be in a command's arguments, which every user can read.", fix)
         return commands.run(command, check=check, user=user, cwd=cwd, env=env, timeout=timeout, on_line=on_line)
+
+    def open_url(self, url: str) -> "Body":
+        """Start to read an http, https, gs or s3 address. Use it in `with`, inside `retry`."""
+        from .urls import open_url
+
+        return open_url(url)
 
     def which(self, program: str) -> str | None:
         return commands.which(program)
@@ -102,6 +129,35 @@ class Host:
     def remember(self, key: str, value: Any) -> None:
         """Keep a small JSON value on the host, for what the live state cannot show. Call it from an action."""
         self._state.remember(key, value)
+
+    @property
+    def _unattended(self) -> bool:
+        """Whether a startup script or `bootstrap` started this run."""
+        return bool(self._job.get("unattended"))
+
+    @property
+    def _kept(self) -> "Kept":
+        from .kept import Kept
+
+        return Kept(self._folder)
+
+    @property
+    def _files_without_backups(self) -> Files:
+        return Files()
+
+    def _unit_text(self, template: str, **names: object) -> str:
+        return str(render((UNIT_TEMPLATES / f"{template}.j2").read_text(), names, typed=False))
+
+    def _capture(self, name: str, read: Callable[[], str]) -> None:
+        """Set `vars.<name>` for the later steps."""
+
+        def not_yet() -> str:
+            raise Missing(f"`vars.{name}` is not captured yet.")
+
+        if self._is_pending():
+            self._captured[name] = not_yet
+        value = read()
+        self._captured[name] = lambda: value
 
     def _end_run_for_reboot(self) -> None:
         """No later step runs. Whoever started the run sees `rebooting`, and runs the job again after the boot."""

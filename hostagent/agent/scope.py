@@ -1,7 +1,8 @@
 """The names that a step's templates see."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any
 
 from . import templates
@@ -69,7 +70,9 @@ class Scope:
         for depth, layer in reversed(list(enumerate(self.layers))):
             if name in layer.variables and (depth, name) not in self._rendering:
                 inner = Scope({**self.names, **layer.bound}, self.layers, self._rendering | {(depth, name)})
-                return inner.render(layer.variables[name])
+                value = layer.variables[name]
+                # A captured value is a function, so that a command's output is never taken for a template.
+                return value() if callable(value) else inner.render(value)
         raise Failure(f"`vars.{name}` is defined in terms of itself.", "Give it a value that does not need it.")
 
     def _context(self) -> dict[str, Any]:
@@ -97,8 +100,11 @@ class _Variables(Mapping[str, Any]):
         return sum(1 for _ in self)
 
 
-def job_scope(job: Mapping[str, Any], **names: Any) -> Scope:
+def job_scope(
+    job: Mapping[str, Any], captured: Mapping[str, Callable[[], Any]] = MappingProxyType({}), **names: Any
+) -> Scope:
+    """`captured` fills up as the steps run."""
     scope = Scope({"groups": job["groups"], **names})
-    for variables in job["vars"]:
+    for variables in *job["vars"], captured:
         scope = scope.with_variables(variables)
     return scope

@@ -1,21 +1,24 @@
 """A whole configuration, and the job that it makes for each host."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..agent.errors import Failure, nearest
+from ..agent.kept import portable
 from ..agent.loader import RoleLoader
 from .inventory import Inventory, Target
 from .overrides import split_assignments, typed
-from .preflight import Preflight
-from .steps import Step, StepReader, file_label, preset_path
+from .preflight import Preflight, roles_in
+from .recipe import SCHEMA
+from .steps import PRESETS, Step, StepReader, file_label, preset_path
 from .toml import read_toml, table
 
 DEFAULT_FILE = Path("hostagent.toml")
-_TABLES = ("vars", "groups", "hosts", "step", "pod", "experiment")
+_TABLES = ("vars", "secrets", "groups", "hosts", "step", "pod", "experiment")
 
 
 def config_path(config: str | None, preset: str | None) -> Path:
@@ -54,42 +57,100 @@ class Config:
         self.path = path
         self.inventory = read_inventory(path, document)
         self.roles = RoleLoader(path.parent / "roles")
-        reader = StepReader(path.parent, self.roles)
+        self._root = Path() if path.parent == PRESETS else path.parent
+        reader = StepReader(self._root, self.roles)
         self.steps: list[Step] = reader.read(path, document)
         self._variables = [document.get("vars", {}) for document in reader.documents()]
+        self._secrets = {name: at for each in reader.documents() for name, at in each.get("secrets", {}).items()}
         self._used_variables = reader.used_variables
 
     def jobs(self, command: str, targets: Sequence[Target], assignments: Sequence[str] = ()) -> Jobs:
         """Check all that can be checked without a host."""
-        if not self.steps:
-            raise Failure(f"{file_label(self.path)} has no steps.", "Add a [[step]] table.")
-        overrides = split_assignments(assignments)
-        preflight = Preflight(self.path.parent, self.roles)
-        by_host, checked = {}, set()
-        for target in targets:
-            job = by_host[target.name] = self._job(command, target, overrides)
-            if (kind := json.dumps([target.groups, target.variables])) not in checked:
-                checked.add(kind)
-                try:
-                    preflight.check(job)
-                except Failure as failure:
-                    raise (failure.at(f"for {target.name}") if len(checked) > 1 else failure) from None
+        overrides, preflight = split_assignments(assignments), self._preflight()
+        lasting = "`bootstrap`" if "bootstrap" in roles_in(self.steps) else None
+        by_host = self._checked_jobs(command, targets, overrides, preflight, lasting)
         self._refuse_unused(overrides, preflight.used_variables)
         return Jobs(by_host, preflight.files | self._role_files())
 
+    def recipe(
+        self, groups: Sequence[str], assignments: Sequence[str], *, for_unlisted: bool
+    ) -> tuple[dict[str, Any], dict[str, Path]]:
+        """The configuration for hosts that work out their own job, and the files that any of them may need."""
+        overrides, preflight = split_assignments(assignments), self._preflight()
+        lasting, listed = "a startup script or a bundle", list(self.inventory.hosts.values())
+        unlisted = self.inventory.unlisted(Target("a host that [hosts] does not list"), groups)
+        self._checked_jobs(
+            "provision", [unlisted] * (for_unlisted or not listed) + listed, overrides, preflight, lasting
+        )
+        for group in (), *zip(self.inventory.groups):  # a host may be put in any of them later
+            preflight.check(self._job("provision", Target("", groups=group), overrides), certain=False)
+        self._refuse_unused(overrides, preflight.used_variables)
+        recipe = {
+            "schema": SCHEMA,
+            "config": os.path.basename(file_label(self.path)),
+            "steps": portable(self.steps),
+            "secrets": self._secrets,
+            "vars": self._variables,
+            "group_vars": self.inventory.groups,
+            "hosts": {host.name: {"groups": host.groups, "vars": host.variables} for host in listed},
+            "known_vars": sorted(self._known_variables(preflight.used_variables)),
+            "groups": list(groups),
+            "overrides": overrides,
+        }
+        return recipe, preflight.files | self._role_files()
+
+    def _preflight(self) -> Preflight:
+        if not self.steps:
+            raise Failure(f"{file_label(self.path)} has no steps.", "Add a [[step]] table.")
+        return Preflight(self._root, self.roles)
+
+    def _checked_jobs(
+        self,
+        command: str,
+        targets: Sequence[Target],
+        overrides: Mapping[str, str],
+        preflight: Preflight,
+        lasting: str | None,
+    ) -> dict[str, dict[str, Any]]:
+        """`lasting` names what will run these jobs when nobody is there."""
+        by_host: dict[str, dict[str, Any]] = {}
+        checked: dict[str, dict[str, str]] = {}
+        for target in targets:
+            job = by_host[target.name] = self._job(command, target, overrides)
+            if (kind := json.dumps([target.groups, target.variables])) not in checked:
+                try:
+                    _given_secrets(job, preflight, lasting)  # before the advice to set a variable that cannot work
+                    preflight.check(job)
+                    checked[kind] = _given_secrets(job, preflight, lasting)
+                except Failure as failure:
+                    raise (failure.at(f"for {target.name}") if checked else failure) from None
+            job["given_secrets"] = checked[kind]
+        return by_host
+
     def _job(self, command: str, target: Target, overrides: Mapping[str, str]) -> dict[str, Any]:
         layers = [*self._variables, *(self.inventory.groups[group] for group in target.groups), target.variables]
+        listed = target.name in self.inventory.hosts
         return {
             "command": command,
             "config": file_label(self.path),
             "groups": list(target.groups),
             "vars": [*layers, typed(overrides, layers)],
             "steps": self.steps,
+            "secrets": self._secrets,
+            # What the host stays when it pulls a newer bundle.
+            "identity": {
+                "name": target.name if listed else None,
+                "groups": list(target.groups),
+                "overrides": dict(overrides),
+            },
         }
 
-    def _refuse_unused(self, overrides: Mapping[str, str], used_by_files: set[str]) -> None:
+    def _known_variables(self, used_by_files: set[str]) -> set[str]:
         hosts = (host.variables for host in self.inventory.hosts.values())
-        known = self._used_variables.union(used_by_files, *self._variables, *self.inventory.groups.values(), *hosts)
+        return self._used_variables.union(used_by_files, *self._variables, *self.inventory.groups.values(), *hosts)
+
+    def _refuse_unused(self, overrides: Mapping[str, str], used_by_files: set[str]) -> None:
+        known = self._known_variables(used_by_files)
         for name in overrides:
             if name not in known:
                 raise Failure(f"--var {name}: the configuration has no such variable.", nearest(name, known))
@@ -99,3 +160,11 @@ class Config:
         # Only Python: a folder of this name may also hold another tool's roles.
         found = folder.rglob("[!.]*.py") if folder else ()
         return {f"roles/{path.relative_to(folder or '')}": path for path in found}
+
+
+def _given_secrets(job: Mapping[str, Any], preflight: Preflight, lasting: str | None) -> dict[str, str]:
+    variables = preflight.environment_secrets(job)
+    if variables and lasting:
+        cause = f"the secret `{next(iter(variables))}` is read where the command is typed, so {lasting} cannot have it."
+        raise Failure(cause, "Keep it in file:, gs://, s3://, gcp-secret: or aws-ssm:.")
+    return {variable: os.environ[variable] for variable in variables.values() if variable in os.environ}

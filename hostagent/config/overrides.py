@@ -6,7 +6,6 @@ from typing import Any
 from ..agent.errors import Failure
 from ..agent.templates import check_syntax
 from ..agent.values import convert, show
-from .toml import parse_toml
 
 
 def split_assignments(assignments: Sequence[str]) -> dict[str, str]:
@@ -16,7 +15,7 @@ def split_assignments(assignments: Sequence[str]) -> dict[str, str]:
     return {name.strip(): text for name, _, text in (assignment.partition("=") for assignment in assignments)}
 
 
-def typed(overrides: Mapping[str, str], layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def typed(overrides: Mapping[str, str], layers: Sequence[Mapping[str, Any]], source: str = "--var ") -> dict[str, Any]:
     """Each value, read as the type of its weakest definition."""
     values = {}
     for name, text in overrides.items():
@@ -24,7 +23,7 @@ def typed(overrides: Mapping[str, str], layers: Sequence[Mapping[str, Any]]) -> 
             check_syntax(text)
             values[name] = _like(next((layer[name] for layer in layers if name in layer), ""), text)
         except Failure as failure:
-            raise failure.at(f"--var {name}") from None
+            raise failure.at(source + name) from None
     return values
 
 
@@ -34,7 +33,11 @@ def _like(default: Any, text: str) -> Any:
     if not isinstance(default, list | dict):
         return convert(text, type(default), lambda path, _: path, loose=True)
     try:
+        from .toml import parse_toml
+
         value = parse_toml(f"value = {text}")["value"]
+    except ImportError:  # a host reads its own metadata, with the standard library alone
+        raise Failure("brackets and braces need Python 3.11 on the host.", "Write a list as a,b.") from None
     except ValueError:
         value = None
     if type(value) is not type(default):

@@ -4,7 +4,7 @@ import contextlib
 import glob
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from ..agent.errors import Failure, explain
 from ..agent.loader import RoleLoader, parameter_value
 from ..agent.paths import bundled_name
 from ..agent.scope import Scope, job_scope
+from ..agent.secrets import check_reference
 from ..agent.templates import check_syntax, holds_template, is_template, strings_in
 from ..agent.values import Bundled, convert, parameters
 from .steps import Step
@@ -29,11 +30,40 @@ class _NeedsHost(Exception):
 _UNKNOWN = jinja2.StrictUndefined(exc=_NeedsHost)  # type: ignore[arg-type]
 
 
-def _ask_host(_: object) -> None:
+def _ask_host(*_: object) -> None:
     raise _NeedsHost
 
 
 _UnknownFacts = type("facts", (), dict.fromkeys(facts.NAMES, property(_ask_host)))
+
+
+class _UnknownSecrets(Mapping[str, str]):
+    """Their names are known here, and their values are not."""
+
+    def __init__(self, references: Mapping[str, str], scope: Scope) -> None:
+        self._references, self._scope = references, scope
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._references
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._references)
+
+    def __len__(self) -> int:
+        return len(self._references)
+
+    def __getitem__(self, name: str) -> str:
+        try:
+            reference = check_reference(self._scope.render_text(self._references[name]))
+            if reference.startswith("env:") and not os.environ.get(reference[4:]):
+                raise Failure(f"the environment variable {reference[4:]} is not set here.", "Set it, and run again.")
+        except Failure as failure:
+            raise failure.at(f"the secret `{name}`") from None
+        raise _NeedsHost
+
+
+def roles_in(steps: Sequence[Step]) -> set[str]:
+    return {name for step in steps for name in (roles_in(step["steps"]) if "steps" in step else [step["role"]])}
 
 
 class Preflight:
@@ -42,9 +72,27 @@ class Preflight:
         self._roles = roles
         self.files: dict[str, Path] = {}
         self.used_variables: set[str] = set()
+        self._templates: set[str] = set()
+        self._captured: dict[str, Callable[[], None]] = {}
 
-    def check(self, job: Mapping[str, Any]) -> None:
-        self._walk(job["steps"], job_scope(job, facts=_UnknownFacts()), certain=True)
+    def check(self, job: Mapping[str, Any], *, certain: bool = True) -> None:
+        self._captured = {}
+        scope = partial(job_scope, job, self._captured, facts=_UnknownFacts())
+        self._walk(job["steps"], scope(secrets=_UnknownSecrets(job["secrets"], scope())), certain=certain)
+
+    def environment_secrets(self, job: Mapping[str, Any]) -> dict[str, str]:
+        """For each `env:` secret that the job may use, its environment variable."""
+        scope, variables = job_scope(job, facts=_UnknownFacts()), {}
+        for name, written in job["secrets"].items():
+            with contextlib.suppress(_NeedsHost, Failure):
+                kind, _, variable = scope.render_text(written).strip().partition(":")
+                if kind == "env" and self._may_use(job, name):
+                    variables[name] = variable
+        return variables
+
+    def _may_use(self, job: Mapping[str, Any], secret: str) -> bool:
+        use = re.compile(rf"\bsecrets\s*(\.\s*{re.escape(secret)}\b|\[|\|)")
+        return any(map(use.search, [*strings_in([job["steps"], job["vars"]]), *self._templates]))
 
     def _walk(self, steps: Sequence[Step], outer: Scope, *, certain: bool) -> None:
         """`certain`: these steps will run. In one that may not, only what is wrong on every host is refused."""
@@ -71,6 +119,8 @@ class Preflight:
                     raise
         if len(values) == len(step["params"]) and (certain or not holds_template(step["params"])):
             role(**values)
+        if step["role"] == "capture" and "var" in values:
+            self._captured[values["var"]] = _ask_host
         if certain and "id" in step:
             with contextlib.suppress(_NeedsHost):
                 scope.render_text(step["id"])
@@ -83,7 +133,7 @@ class Preflight:
         known = (name := bundled_name(folder, path)) in self.files
         self.files[name] = found
         if kind.template:
-            text = read_text(found)
+            self._templates.add(text := read_text(found))
             try:
                 self.used_variables |= check_syntax(text)
                 with contextlib.suppress(_NeedsHost, *([] if certain else [Failure])):

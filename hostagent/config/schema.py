@@ -33,6 +33,9 @@ def json_schema(roles: RoleLoader) -> dict[str, Any]:
     host = _closed({"address": _TEXT, "user": _TEXT, "port": {"type": "integer"}, "groups": names, "vars": _TABLE})
     tables = {
         "vars": _TABLE,
+        "secrets": {"type": "object", "additionalProperties": _TEXT},
+        "pod": _TABLE,
+        "experiment": _TABLE,
         "groups": {"type": "object", "additionalProperties": _closed({"vars": _TABLE})},
         "hosts": {"type": "object", "additionalProperties": host},
         "step": {"type": "array", "items": step},

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..agent.errors import Failure, nearest
 from ..agent.loader import STEP_KEYS, RoleLoader
+from ..agent.secrets import check_reference
 from ..agent.templates import as_template, check_syntax, is_template
 from ..agent.values import is_required, parameters, show
 from .toml import names, read_toml, table
@@ -14,7 +15,7 @@ from .toml import names, read_toml, table
 PRESETS = Path(__file__).with_name("presets")
 _DEEPEST = 20
 _MOST_STEPS = 20_000
-_INCLUDED_TABLES = ("vars", "step")
+_INCLUDED_TABLES = ("vars", "secrets", "step")
 
 Step = dict[str, Any]
 
@@ -49,6 +50,7 @@ class StepReader:
     def read(self, path: Path, document: dict[str, Any], outer: tuple[Path, ...] = ()) -> list[Step]:
         try:
             self.used_variables |= check_syntax(table(document.get("vars", {}), "[vars]"))
+            self.used_variables |= _check_secrets(table(document.get("secrets", {}), "[secrets]"))
             written = document.get("step", [])
             if not isinstance(written, list):
                 raise Failure("`step` is one table.", "Start each step with [[step]], in double brackets.")
@@ -125,8 +127,19 @@ class StepReader:
             for watched in self._by_id[name]:
                 watched["watched"] = True
         first = given.get(next(iter(parameters(role)), ""))
-        folder = os.path.relpath(path.parent, self._root)
+        # A preset has no files of its own: a path in one of its variables is the user's.
+        folder = "." if path.parent == PRESETS else os.path.relpath(path.parent, self._root)
         return {"params": given, "watch": watch, "folder": folder, "subject": first if isinstance(first, str) else ""}
+
+
+def _check_secrets(references: dict[str, Any]) -> set[str]:
+    for name, reference in references.items():
+        try:
+            if not (isinstance(reference, str) and is_template(reference)):
+                check_reference(reference)
+        except Failure as failure:
+            raise failure.at(f"the secret `{name}`") from None
+    return check_syntax(references)
 
 
 def _place(path: Path, number: int, entry: Any) -> str:

@@ -1,0 +1,79 @@
+"""`secrets` in templates: each is read when a step first uses it, and masked from then on."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from .errors import Failure, Missing
+from .masking import Mask
+from .retry import retry
+
+_LARGEST = 1 << 20
+_REFERENCE = re.compile(r"file:/.+|env:\w+|(gs|s3)://[\w.-]+/.+|(gcp-secret|aws-ssm):\S+")
+
+
+def check_reference(reference: object) -> str:
+    # What was written is not shown: it may be the password itself.
+    if not isinstance(reference, str) or not _REFERENCE.fullmatch(reference.strip()):
+        kinds = "file:/PATH, env:NAME, gs://BUCKET/NAME, s3://BUCKET/NAME, gcp-secret:NAME or aws-ssm:NAME"
+        raise Failure("that does not say where a secret is kept.", f"Write {kinds}; never the value itself.")
+    return reference.strip()
+
+
+class Secrets(Mapping[str, str]):
+    def __init__(
+        self, job: Mapping[str, Any], render: Callable[[str], str], mask: Mask, tell: Callable[[str], None]
+    ) -> None:
+        self._references: Mapping[str, str] = job.get("secrets", {})
+        # The values of `env:` secrets, from where the command was typed.
+        self._given: Mapping[str, str] = job.get("given_secrets", {})
+        self._values: dict[str, str] = {}
+        self._render, self._mask, self._tell = render, mask, tell
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._references
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._references)
+
+    def __len__(self) -> int:
+        return len(self._references)
+
+    def __getitem__(self, name: str) -> str:
+        if name not in self._values:
+            try:
+                self._values[name] = self._read(check_reference(self._render(self._references[name])))
+            except Failure as failure:
+                raise failure.at(f"the secret `{name}`") from None
+        self._mask.add(self._values[name])
+        return self._values[name]
+
+    def _read(self, reference: str) -> str:
+        data = self._fetch(reference)
+        if len(data) > _LARGEST:
+            raise Failure(f"{reference} is larger than 1 MiB.", "Fetch it with a `download` step.")
+        try:
+            # Editors and `echo` add a line end, which is never part of a password.
+            value = data.decode("utf-8-sig").rstrip("\r\n")
+        except UnicodeDecodeError:
+            raise Failure(f"{reference} is not UTF-8 text.", "Store it as UTF-8, or in base64.") from None
+        if not value.strip():
+            raise Failure(f"{reference} is empty.", "Store the value there.")
+        return value
+
+    def _fetch(self, reference: str) -> bytes:
+        kind, _, place = reference.partition(":")
+        if kind == "env":
+            if place not in self._given:
+                raise Failure(f"{place} was not set where the command was typed.", "Set it, or use another kind.")
+            return self._given[place].encode(errors="surrogateescape")
+        if kind == "file":
+            try:
+                with open(place, "rb") as file:
+                    return file.read(_LARGEST + 1)
+            except FileNotFoundError:
+                raise Missing(f"the host has no file {place}.", "Put the secret there.") from None
+        from .secret_stores import fetch
+
+        return retry(partial(fetch, reference, _LARGEST + 1), 5, self._tell)

@@ -1,0 +1,91 @@
+"""The part of hostagent that a startup script carries: only the modules in use, stripped, the same bytes each time."""
+
+import ast
+import io
+import json
+import lzma
+import posixpath
+import tokenize
+from collections.abc import Iterable, Iterator, Mapping
+
+Sources = Mapping[str, bytes]
+
+
+def needed(roots: Iterable[str], sources: Sources) -> set[str]:
+    """The files that `roots` import, at the top or inside a function, and so on."""
+    found: set[str] = set()
+    waiting = list(roots)
+    while waiting:
+        name = waiting.pop()
+        if name in sources and name not in found:
+            found.add(name)
+            waiting.append(f"{posixpath.dirname(name.removesuffix('/__init__.py'))}/__init__.py")
+            for module in _imports(name, sources[name]):
+                waiting += [f"{module}.py", f"{module}/__init__.py"]
+                if module.startswith("roles/"):  # a user's role finds the built-in ones beside it
+                    waiting.append(f"hostagent/{module}.py")
+    return found
+
+
+def _imports(name: str, source: bytes) -> Iterator[str]:
+    for node in ast.walk(ast.parse(source, name)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.replace(".", "/") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = name.split("/")[: -node.level] if node.level else []
+            module = "/".join([*package, *(node.module.split(".") if node.module else [])])
+            yield from (module, *(f"{module}/{alias.name}" for alias in node.names))
+
+
+def stripped(source: bytes) -> bytes:
+    """Without comments, docstrings and functions' annotations. Line numbers stay, for error messages.
+
+    It cuts the text, since `ast.unparse` may write what an older Python on the host cannot read.
+    """
+    lines = source.splitlines(keepends=True)
+    for token in tokenize.tokenize(io.BytesIO(source).readline):
+        if token.type == tokenize.COMMENT:
+            row, column = token.start
+            lines[row - 1] = lines[row - 1].decode()[:column].rstrip().encode() + b"\n"
+    for node, replacement in sorted(_needless(ast.parse(b"".join(lines))), key=_position, reverse=True):
+        first, last = node.lineno - 1, (node.end_lineno or 0) - 1
+        joined = lines[first][: node.col_offset] + replacement + lines[last][node.end_col_offset :]
+        lines[first : last + 1] = [joined, *[b"\n"] * (last - first)]
+    return b"".join(lines)
+
+
+def _position(cut: tuple[ast.expr | ast.stmt, bytes]) -> tuple[int, int]:
+    return cut[0].lineno, cut[0].col_offset
+
+
+def _needless(tree: ast.AST) -> Iterator[tuple[ast.expr | ast.stmt, bytes]]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
+            yield node, b'""'
+        elif isinstance(node, ast.arg) and node.annotation:
+            yield node.annotation, b"0"
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.returns:
+            yield node.returns, b"0"
+
+
+def only(source: bytes, wanted: Iterable[str]) -> bytes:
+    """The module with only these functions and those that they use, and no longer a program."""
+    body, lines = ast.parse(source).body, source.splitlines(keepends=True)
+    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+    kept = [functions[name] for name in wanted]
+    for function in kept:  # grows as more are found
+        used = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
+        kept += [node for name, node in functions.items() if name in used and node not in kept]
+    for node in body:
+        if isinstance(node, ast.FunctionDef | ast.If) and node not in kept:
+            for row in range(node.lineno - 1, node.end_lineno or 0):
+                lines[row] = b"\n"
+    return b"".join(lines)
+
+
+def pack(files: Sources) -> bytes:
+    """xz of a line of JSON, which gives each file's size, and then the files."""
+    names = sorted(files)
+    index = json.dumps({name: len(files[name]) for name in names}).encode()
+    options = {"id": lzma.FILTER_LZMA2, "preset": 6 | lzma.PRESET_EXTREME, "dict_size": 1 << 21, "pb": 0}
+    return lzma.compress(b"".join([index, b"\n", *(files[name] for name in names)]), filters=[options])

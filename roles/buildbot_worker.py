@@ -1,0 +1,193 @@
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from hostagent import AbsolutePath, Change, Failure, Host, Require, Role, Watched
+
+from . import _systemd, _worker_health, _worker_unit
+from ._worker_unit import UNITS
+from .absent import Absent
+from .directory import Directory
+from .file import File
+from .packages import Packages
+from .service import Service
+from .user import User, find_account
+from .venv import Venv
+
+_MASTER = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
+_TOOLS = {"Compiler": ("c++", "cc", "clang++"), "Linker": ("ld",), "CMake": ("cmake",)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildbotWorker(Role):
+    """Keep a Buildbot worker attached to its master, as the unit `hostagent-worker-NAME.service`.
+
+    The step succeeds once this start of the worker is ready. A changed worker finishes its builds and restarts; an
+    unchanged one is left alone. Make it the last step: a run that fails stops the worker that it started.
+    """
+
+    basedir: AbsolutePath
+    """The worker's folder. It may be on a tmpfs, given `bootstrap` or a startup script."""
+    master: str
+    """`host:port`. The default port is 9989."""
+    name: str | None = None
+    """The name that the master knows. Default: the short host name."""
+    password: str = field(repr=False)
+    """Such as `"{{ secrets.worker_password }}"`. It is written to `buildbot.tac` alone, mode 0600."""
+    admin: str = ""
+    """`info/admin`: who looks after this worker."""
+    info: str | tuple[str, ...] = ()
+    """Your own lines for `info/host`. The system, kernel, compiler, linker, cmake, CPU and GPUs follow them."""
+    user: str = "buildbot"
+    """Who runs the builds. Made if missing."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    """The worker's environment. The master receives all of it."""
+    version: str = "4.3.0"
+    """Of buildbot-worker, which gets a virtual environment under /opt/hostagent-worker."""
+    unit_options: Mapping[str, str] = field(default_factory=dict)
+    """More settings for the unit's [Service], such as `{ LimitNOFILE = 65536 }`."""
+    watch: tuple[str, ...] = ()
+    """Earlier steps whose change restarts the worker."""
+    ready_timeout: float = 120
+    """Seconds to wait for the master to accept the worker."""
+    stop_timeout: int = 6 * 3600
+    """Seconds that running builds get to finish, at a restart, `drain` or shutdown."""
+
+    def __post_init__(self) -> None:
+        self._address()
+        _systemd.escape(self.basedir + self.user + "".join(self.unit_options.values()))
+        if self.name is not None and not (self.name.strip() and self.name.isprintable() and len(self.name) <= 100):
+            raise Failure("`name` is empty, too long, or not one line.", "Write the name that the master knows.")
+        if not self.password:
+            raise Failure("`password` is empty.", "Give the one that the master knows.")
+        if not re.fullmatch(r"[0-9][\w.]*", self.version):
+            raise Failure(f"`{self.version}` is not a version.", 'Write one such as "4.3.0".')
+        for key in *self.env, *self.unit_options:
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key):
+                raise Failure(f"`{key}` cannot name a variable or a setting.", "Use letters, digits and `_`.")
+        if self.ready_timeout <= 0 or self.stop_timeout <= 0:
+            raise Failure("`ready_timeout` and `stop_timeout` must be above 0.", "Mend the number.")
+
+    def changes(self, host: Host) -> Iterator[Change | Require | Role | Watched]:
+        host._events.mask.add(self.password)
+        name = self.name or host.facts.hostname
+        unit = _worker_unit.unit_name(name)
+        venv = f"/opt/hostagent-worker/{self.version}"
+        if host.which("apt-get"):
+            yield Packages(install=("python3-venv",))
+        if not find_account(self.user):
+            yield User(name=self.user)
+        yield Watched(Venv(path=venv, packages=(f"buildbot-worker=={self.version}",)))
+        yield from self._retire_earlier_names(host, unit)
+        yield from self._folder(host, name)
+        yield from self._unit(host, name, unit, venv)
+        if host.systemd_running:
+            yield from self._running(host, name, unit)
+        else:
+            host.note(f"systemd is not running, so {unit} was not started")
+
+    def _address(self) -> tuple[str, int]:
+        match = _MASTER.fullmatch(self.master.strip())
+        if not match or not 0 < int(match[3] or 9989) < 65536:
+            raise Failure(f"`master` is `{self.master}`.", 'Write it as "host:port", with the port that workers use.')
+        return match[1] or match[2], int(match[3] or 9989)
+
+    def _retire_earlier_names(self, host: Host, unit: str) -> Iterator[Role]:
+        """A renamed worker, or one baked into an image, would otherwise go on in the same folder."""
+        for other in _worker_unit.installed():
+            text = Path(UNITS, other).read_text(errors="replace") if other != unit else ""
+            if f"\nWorkingDirectory={_systemd.escape(self.basedir)}/\n" in text:
+                yield from _worker_unit.without_unit(host, other, timeout=self.stop_timeout + 60)
+                yield Absent(path=_environment_file(other))
+
+    def _folder(self, host: Host, name: str) -> Iterator[Role | Watched]:
+        yield Directory(path=self.basedir, owner=self.user)
+        yield Directory(path=f"{self.basedir}/info", owner=self.user)
+        server, port = self._address()
+        values = {"basedir": self.basedir, "server": server, "port": port, "name": name, "password": self.password}
+        tac = host._unit_text("buildbot.tac", **{key: ascii(value) for key, value in values.items()})
+        yield Watched(File(path=f"{self.basedir}/buildbot.tac", content=tac, owner=self.user, mode=0o600))
+        own = [self.info] if isinstance(self.info, str) else self.info
+        # The master shows these on its web pages.
+        lines = [host._events.mask(line.rstrip()) for line in own]
+        pages = {"admin": [host._events.mask(self.admin)], "host": [*lines, *[""] * bool(lines), *_describe(host)]}
+        for page, content in pages.items():
+            text = "\n".join([*content, ""])
+            yield Watched(File(path=f"{self.basedir}/info/{page}", content=text, owner=self.user, mode=0o644))
+
+    def _unit(self, host: Host, name: str, unit: str, venv: str) -> Iterator[Change | Watched]:
+        # Not in the unit, which every user can read.
+        quoted = {key: re.sub(r'([\\"$`])', r"\\\1", value) for key, value in self.env.items()}
+        environment = "".join(f'{key}="{value}"\n' for key, value in quoted.items())
+        yield Watched(File(path=_environment_file(unit), content=environment, mode=0o600))
+        text = host._unit_text(
+            "hostagent-worker.service",
+            name=_systemd.escape(name).replace("\\", "/"),
+            user=_systemd.escape(self.user),
+            basedir=_systemd.escape(self.basedir),
+            mounts=_systemd.quote(self.basedir),
+            at_boot=_worker_unit.AT_BOOT,
+            admitted=_worker_unit.admitted_mark(unit),
+            environment=_environment_file(unit),
+            runtime=_worker_health.runtime_folder(unit),
+            venv=venv,
+            stop_timeout=self.stop_timeout,
+            options={key: re.sub(r"%(?![A-Za-z%])", "%%", value) for key, value in self.unit_options.items()},
+        )
+        yield Watched(File(path=f"{UNITS}/{unit}", content=text, mode=0o644))
+        # Its restart is left out, since that would not wait for the worker to be ready.
+        for change in Service(name=unit, enabled=True).changes(host):
+            if change.description != f"restart {unit}":
+                yield change
+
+    def _running(self, host: Host, name: str, unit: str) -> Iterator[Change | Require]:
+        if host._unattended and os.path.exists(_worker_unit.drained_mark(unit)):
+            host.note(f"{name} was drained, and stays stopped until `provision` or a reboot")
+            return
+        log = f"{self.basedir}/twistd.log"
+        wait = partial(_worker_health.wait_until_ready, host, unit, name, self.master, log, self.ready_timeout)
+        active = _systemd.show(host, unit)["ActiveState"] == "active"
+        if active and not host.triggered:
+            yield Require(f"{name} is attached to {self.master}", wait)
+        else:
+            description = f"restart {name}, after its running builds" if active else f"start {name}"
+            yield Change(description, partial(self._start, host, unit, wait, was_active=active))
+
+    def _start(self, host: Host, unit: str, wait: Callable[[], bool], *, was_active: bool) -> None:
+        def stop() -> None:
+            host.files.remove(_worker_unit.admitted_mark(unit))
+            host.run(["systemctl", "stop", "--no-block", "--", unit])
+            host.note(f"{unit} is being stopped, so that a host that failed takes no builds")
+
+        host.files.remove(_worker_unit.drained_mark(unit))
+        host._files_without_backups.write(_worker_unit.admitted_mark(unit), "")
+        host.run(["systemctl", "reset-failed", "--", unit], check=False)
+        _systemd.run_job(host, "restart", unit, self.stop_timeout + 60)
+        try:
+            wait()
+        except Failure:
+            stop()
+            raise
+        if not was_active:
+            host._on_failure.append(stop)
+
+
+def _environment_file(unit: str) -> str:
+    return f"/etc/hostagent/{unit.removesuffix('.service')}.env"
+
+
+def _describe(host: Host) -> Iterator[str]:
+    """Nothing here may differ from run to run, or the worker would be restarted each time."""
+    facts = host.facts
+    yield f"System: {facts.os.name}, {facts.arch}"
+    yield f"Kernel: Linux {facts.kernel}"
+    for label, programs in _TOOLS.items():
+        program = next(filter(None, map(host.which, programs)), None)
+        said = host.run([program, "--version"], check=False).stdout if program else ""
+        yield f"{label}: {(said.splitlines() or ['not installed'])[0]}"
+    model = re.search(r"^Model name:\s*(.+)", host.run(["lscpu"], check=False).stdout, re.MULTILINE)
+    yield f"CPU: {os.cpu_count()} x {model[1] if model else facts.arch}"
+    yield f"GPU: {', '.join(gpu['name'] for gpu in facts.gpus) or 'none'}"

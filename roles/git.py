@@ -1,0 +1,152 @@
+import base64
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import unquote
+
+from hostagent import AbsolutePath, Change, CommandFailed, Completed, Failure, Host, Missing, Role, Transient
+
+from .directory import Directory
+
+# The commit that this role last checked out.
+_OURS = "refs/hostagent/checked-out"
+_LOGIN = re.compile(r"(https?://)([^/]*)@(.*)")
+_NETWORK_TROUBLE = re.compile(
+    r"Could not resolve|Failed to connect|Connection (refused|reset|timed out)|timed out|early EOF|RPC failed"
+    r"|unexpected disconnect|Empty reply|error: (408|429|5\d\d)"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Git(Role):
+    """Keep a checkout at a branch's newest commit, a tag or a commit. The host needs `git`.
+
+    Local edits and commits are never lost: the step fails rather than move a checkout that has them. HEAD is
+    detached. A branch is looked up on every run; a tag or commit that is checked out needs no network.
+    """
+
+    url: str
+    """The repository. A login in an https address is neither stored nor put on a command line."""
+    path: AbsolutePath
+    """The checkout."""
+    ref: str = "HEAD"
+    """A branch, a tag or a whole commit id. Default: the repository's default branch."""
+    depth: int | None = None
+    """Fetch only this many commits."""
+    owner: str | None = None
+    """Who owns the checkout and runs git. Default: whoever owns the folder now, or root."""
+
+    def __post_init__(self) -> None:
+        if not self.url.strip() or self.url.startswith("-"):
+            raise Failure("`url` is not a repository's address.", "Write it as `git clone` takes it.")
+        if not re.fullmatch(r"[^-+\s:*?^~\[\\][^\s:*?^~\[\\]*", self.ref):
+            raise Failure(f"`{self.ref}` is not a branch, a tag or a commit.", "Write one name.")
+        if self.depth is not None and self.depth < 1:
+            raise Failure("`depth` is below 1.", "Leave it out for the whole history.")
+
+    def subject(self) -> str:
+        return self.path
+
+    def changes(self, host: Host) -> Iterator[Change]:
+        found = host.files.stat_folder(self.path)
+        if not host.which("git"):
+            raise Missing("git is not installed.", "Install it in an earlier step.")
+        if not (found and host.files.stat(f"{self.path}/.git")):
+            if found and os.listdir(self.path):
+                raise Failure(f"{self.path} has files in it, and is not a checkout.", "Choose another `path`.")
+            host.uid(self.owner)
+            yield Change(f"clone {self._address} at {self.ref} into {self.path}", partial(self._clone, host))
+            return
+        if host.uid(self.owner) not in (None, found.st_uid):
+            handover = ["chown", "-RhP", f"--from={found.st_uid}", f"{self.owner}:", f"{self.path}/"]
+            yield Change(f"give {self.path} to {self.owner}", partial(host.run, handover))
+        head = self._ask(host, "rev-parse", "--verify", "--quiet", "HEAD")
+        same_origin = self._ask(host, "config", "remote.origin.url") == self._address
+        wanted = head if same_origin and self._is_pinned_at(host, head) else self._look_up(host)[1]
+        edits = self._ask(host, "status", "--porcelain", "--untracked-files=no") if head else ""
+        if wanted != head:
+            self._refuse_to_lose(host, head, edits)
+        elif edits:
+            host.note(f"{self.path} has local edits, which will stop its next update")
+        if not same_origin:
+            origin = partial(self._git, host, "config", "remote.origin.url", self._address)
+            yield Change(f"point {self.path} at {self._address}", origin)
+        if wanted != head:
+            yield Change(f"move {self.path} to {self.ref} ({wanted[:12]})", partial(self._check_out, host))
+
+    @property
+    def _address(self) -> str:
+        return _LOGIN.sub(r"\1\3", self.url)
+
+    @property
+    def _is_commit(self) -> bool:
+        return bool(re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", self.ref))
+
+    def _is_pinned_at(self, host: Host, head: str) -> bool:
+        tag = f"refs/tags/{self.ref.removeprefix('refs/tags/')}^{{commit}}"
+        return bool(head) and self._ask(host, "rev-parse", "--verify", "--quiet", tag) == head
+
+    def _look_up(self, host: Host) -> tuple[str, str]:
+        """The ref's full name, and its commit."""
+        if self._is_commit:
+            return self.ref.lower(), self.ref.lower()
+        listed = self._remote(host, "ls-remote", "--", self._address, self.ref, f"{self.ref}^{{}}").stdout
+        commits = {name: commit for commit, name in map(str.split, listed.splitlines())}
+        for name in self.ref, f"refs/tags/{self.ref}", f"refs/heads/{self.ref}":
+            if name in commits:
+                return name, commits.get(f"{name}^{{}}", commits[name])
+        raise Failure(f"{self._address} has no branch or tag `{self.ref}`.", "Check it. A commit needs its whole id.")
+
+    def _refuse_to_lose(self, host: Host, head: str, edits: str) -> None:
+        if edits:
+            names = ", ".join(line.split(maxsplit=1)[-1] for line in edits.splitlines()[:5])
+            raise Failure(f"{self.path} has local edits: {names}.", "They were left alone. Stash or discard them.")
+        if head and not self._ask(host, "for-each-ref", "--contains", head, _OURS, "refs/remotes", "refs/tags"):
+            raise Failure(f"{self.path} has local commits.", f"They were left alone. Push them, or check out {_OURS}.")
+
+    def _clone(self, host: Host) -> None:
+        for change in Directory(path=self.path, owner=self.owner).changes(host):
+            change.action()
+        self._git(host, "init", "--quiet")
+        self._git(host, "remote", "add", "origin", self._address)
+        self._check_out(host)
+
+    def _check_out(self, host: Host) -> None:
+        name = self._look_up(host)[0]
+        depth = [f"--depth={self.depth}"] if self.depth else []
+        wanted = f"+{name}:{name}" if name.startswith("refs/tags/") else name
+        self._remote(host, "fetch", "--quiet", *depth, "origin", wanted)
+        self._git(host, "checkout", "--quiet", "--no-overwrite-ignore", "--detach", "FETCH_HEAD")
+        self._git(host, "update-ref", _OURS, "HEAD")
+
+    def _ask(self, host: Host, *arguments: str) -> str:
+        answer = self._git(host, *arguments, check=False)
+        if answer.code > 1:  # 1 only means that there is no such thing
+            raise CommandFailed(answer, fix=f"Mend the checkout in {self.path}, or remove it.")
+        return answer.stdout.strip()
+
+    def _remote(self, host: Host, *arguments: str) -> Completed:
+        def attempt() -> Completed:
+            try:
+                return self._git(host, *arguments)
+            except CommandFailed as failure:
+                if _NETWORK_TROUBLE.search(failure.result.stderr):
+                    raise Transient(failure.cause, "Check the server, and the host's network.") from None
+                raise CommandFailed(failure.result, fix=failure.fix or "Check `url`, `ref` and the login.") from None
+
+        return host.retry(attempt)
+
+    def _git(self, host: Host, *arguments: str, check: bool = True) -> Completed:
+        settings = {"http.lowSpeedLimit": "100", "http.lowSpeedTime": "120"}
+        if login := _LOGIN.fullmatch(self.url):
+            pair = unquote(login[2]) + ("" if ":" in login[2] else ":")
+            header = f"Authorization: Basic {base64.b64encode(pair.encode()).decode()}"
+            settings[f"http.{self._address}.extraHeader"] = header
+        env = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_CONFIG_COUNT": str(len(settings))}
+        for number, (key, value) in enumerate(settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        # Never root in another user's checkout: its hooks and settings run code.
+        user = str(getattr(host.files.stat_folder(self.path), "st_uid", 0))
+        return host.run(["git", *arguments], check=check, user=user, cwd=self.path, env=env, timeout=4 * 3600)
