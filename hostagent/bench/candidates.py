@@ -11,7 +11,8 @@ _MOST_THREADS = 32
 _MOST_BUFFER_BYTES = 768 << 20
 # Enough to fill a fast array, whatever the block size.
 _BYTES_IN_FLIGHT = 64 << 20
-_STAGING_MIB = (2, 3, 4, 6, 8)
+_STAGING_MIB = (2, 3, 6, 8)
+_RING_MIB_A_THREAD = (2, 3)
 
 
 def usable_cpus(case: Case) -> int:
@@ -35,13 +36,15 @@ def candidates(case: Case, works: Callable[[str], bool]) -> list[Case]:
 
 def staging_candidates(case: Case) -> list[Case]:
     """Larger staging means fewer copies, until it no longer fits the CPU's cache. Only a race finds that edge."""
-    if case.engine != "posix" or case.target != "gpu" or case.staging_size:
+    if case.engine != "posix" or case.target != "gpu" or case.staging_size or case.ring_size:
         return [case]
     sizes = sorted(
         {max(mib << 20, blocks * case.block_size) for mib in _STAGING_MIB for blocks in (1, 2)}, reverse=True
     )
     by_layout = {Layout.of(each): each for each in (replace(case, staging_size=size) for size in sizes)}
-    return list(by_layout.values())[::-1]
+    rings = {max(mib << 20, case.block_size * 3 // 2) * (case.threads or 1) for mib in _RING_MIB_A_THREAD}
+    shared = [replace(case, ring_size=size) for size in sorted(rings) if case.op == "read" and case.threads != 1]
+    return [*reversed(by_layout.values()), *shared]
 
 
 def _shapes(case: Case, engine: str) -> list[tuple[int, int]]:

@@ -30,6 +30,7 @@ _POSITIVE = (
     "queue_depth",
     "threads",
     "staging_size",
+    "ring_size",
     "processes",
     "repeats",
     "seconds",
@@ -68,6 +69,8 @@ class Case:
     threads: int | None = None
     # The pinned memory of each thread of `posix`, on the way to a GPU.
     staging_size: int | None = None
+    # Or, for its reads, pinned memory that the threads share.
+    ring_size: int | None = None
     # For each folder or GPU.
     processes: int = 1
     submit: str = "block"
@@ -103,6 +106,10 @@ class Case:
         if self.engine in TORCH_ENGINES:
             return f"{'save' if self.op == 'write' else 'load'}_{self.torch_format}"
         return ("write_" if self.op == "write" else "") + shape_name(self.pattern, self.block_size)
+
+    @property
+    def left_open(self) -> list[str]:
+        return [name for name in ("engine", "threads", "queue_depth") if getattr(self, name) in (None, "auto")]
 
     @property
     def places(self) -> tuple[str, ...]:

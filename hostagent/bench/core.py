@@ -10,7 +10,7 @@ from .build import library_path
 BUCKET_BITS = 5
 NOT_LANDED = 2**64 - 1
 DRIVER_CALLS = (
-    *("cuCtxSetCurrent", "cuStreamCreate", "cuStreamSynchronize", "cuStreamDestroy_v2"),
+    *("cuCtxSetCurrent", "cuStreamCreate", "cuStreamSynchronize", "cuStreamQuery", "cuStreamDestroy_v2"),
     *("cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2"),
 )
 
@@ -28,7 +28,7 @@ class Job(ctypes.Structure):
         ("engine", c_char_p),
         ("path", c_char_p),
         *_numbers("open_flags write random submit_singly wait_for_all sqpoll register_buffers"),
-        *_numbers("block file_blocks depth threads slot_blocks slots places buffers window"),
+        *_numbers("block file_blocks depth threads slot_blocks slots places ring_slots buffers window"),
         ("driver", POINTER(Driver)),
         ("cufile_handle", c_void_p),
         ("cufile_transfer", c_void_p),

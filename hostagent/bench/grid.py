@@ -39,8 +39,6 @@ def cases_of(fixed: Mapping[str, Any], axes: Mapping[str, Sequence[Any]]) -> lis
         settings["pattern"], settings["block_size"] = settings.pop("shape")
         check_choice("engine", engine := settings.get("engine", "auto"))
         idle = _IGNORED[engine] + (idle_for_fast_writer if engine == "torch_fast" else [])
-        if engine not in ("auto", "posix"):
-            idle.append("staging_size")
         if engine != "io_uring" and len(axes.get("engine", ())) > 1:
             idle.append("sqpoll")
         if not every_engine or _makes_sense(settings):

@@ -9,6 +9,7 @@ _WINDOW_BYTES = 128 << 20
 _SLOT_BYTES = 2 << 20
 # Besides those that requests are filling: one on its way to the device, and one ready.
 _SPARE_SLOTS = 2
+_RING_SLOT_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Layout:
     slot_blocks: int
     slots: int
     places: int
+    ring_slots: int = 0
 
     @classmethod
     def of(cls, case: Case) -> "Layout":
@@ -31,6 +33,10 @@ class Layout:
         if case.engine in ("cufile", "kvikio"):
             places = max(min(_WINDOW_BYTES // (threads * case.block_size), 1024), depth, 2)
             return cls(depth, 1, places, places)
+        if case.engine == "posix" and case.op == "read" and case.ring_size:
+            slot_blocks = max(_RING_SLOT_BYTES // case.block_size, 1)
+            ring_slots = max(case.ring_size // (slot_blocks * case.block_size), 1)
+            return cls(depth, slot_blocks, 1, 2 * ring_slots, ring_slots)
         if case.engine == "posix":
             blocks = max((case.staging_size or 2 * max(_SLOT_BYTES, case.block_size)) // case.block_size, 1)
             slot_blocks, slots = max(blocks // 2, 1), min(blocks, 2)
@@ -43,9 +49,9 @@ class Layout:
 
 def buffer_bytes(case: Case) -> int:
     layout = Layout.of(case)
-    return (case.threads or 1) * layout.slots * layout.slot_blocks * case.block_size
+    return (layout.ring_slots or (case.threads or 1) * layout.slots) * layout.slot_blocks * case.block_size
 
 
 def window_bytes(case: Case) -> int:
     layout = Layout.of(case)
-    return (case.threads or 1) * layout.places * layout.slot_blocks * case.block_size
+    return (1 if layout.ring_slots else case.threads or 1) * layout.places * layout.slot_blocks * case.block_size

@@ -22,6 +22,7 @@ _SETTINGS = (
     "queue_depth",
     "threads",
     "staging_size",
+    "ring_size",
     "processes",
     "submit",
     "overlap",

@@ -43,7 +43,7 @@ class Runner:
 
     def run(self, case: Case, starts: Sequence[float] = ()) -> Result:
         """Measure an admitted case, each sample from its Unix time in `starts`. A failure is a result too."""
-        chosen = {"auto": case.engine == "auto"}
+        chosen = {"chosen": case.left_open}
         try:
             case = self.settle(case)
             with self.team(case) as team:

@@ -53,7 +53,7 @@ def run_suite(runner: Runner, cases: Sequence[Case], timetable: Timetable | None
         if timetable:  # with no verdicts: the other hosts would be in their way
             ready = [_made_ready(runner, case) for case in cases]
             for case, settled, starts in zip(cases, ready, timetable.starts(cases), strict=True):
-                results.append(runner.run(settled, starts) | {"auto": case.engine == "auto"})
+                results.append(runner.run(settled, starts) | {"chosen": case.left_open})
         else:
             for case in cases:
                 results.append(runner.run(case))

@@ -54,7 +54,7 @@ def tune(runner: Runner, cases: Sequence[Case]) -> Document:
     document["results"] = [result for _, result in finals]
     document["verdicts"] = list(verdicts(runner, finals))
     first = document["results"][0]
-    winner = replace(winner, **{name: first[name] for name in ("engine", "threads", "queue_depth", "staging_size")})
+    winner = replace(winner, **{name: first[name] for name in ("engine", "threads", "queue_depth")})
     works = all(result["status"] == "ok" for result in document["results"])
     return document | {"candidates": len(field), "best": _advice(winner, first["data_path"]) if works else None}
 
@@ -67,7 +67,6 @@ def flags(case: Case) -> list[str]:
         "threads": case.threads,
     }
     values |= {"queue-depth": case.queue_depth} if case.engine in (*QUEUED_ENGINES, "torch_fast") else {}
-    values |= {"staging-size": Size(case.staging_size)} if case.staging_size else {}
     optional = ("processes", "submit", "overlap", "torch_format")
     values |= {
         name.replace("_", "-"): getattr(case, name) for name in optional if getattr(case, name) != getattr(Case, name)

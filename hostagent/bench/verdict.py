@@ -56,6 +56,7 @@ def _storage_alone(case: Case) -> Case:
         "engine": "auto",
         "threads": None,
         "staging_size": None,
+        "ring_size": None,
         "queue_depth": None,
         "sqpoll": False,
         **several,
@@ -68,7 +69,15 @@ def _storage_alone(case: Case) -> Case:
 def _copy_alone(case: Case) -> Case:
     block = min(16 << 20, (case.size or 0) & -512)
     return replace(
-        case, engine="posix", pattern="seq", block_size=block, threads=1, staging_size=None, queue_depth=1, sqpoll=False
+        case,
+        engine="posix",
+        pattern="seq",
+        block_size=block,
+        threads=1,
+        staging_size=None,
+        ring_size=None,
+        queue_depth=1,
+        sqpoll=False,
     )
 
 

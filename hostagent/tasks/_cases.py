@@ -34,7 +34,6 @@ class CaseFlags:
     block_size: str | None = flag("Such as 4K or 4M.")
     queue_depth: str | None = flag("Requests in flight for each thread.")
     threads: str | None = flag("Threads, each with a slice of the file.")
-    staging_size: str | None = flag("The pinned memory of each posix thread.")
     processes: str | None = flag("Processes, each with its own file.")
     repeats: str | None = flag("Samples of each case.")
     seconds: str | None = flag("The length of a sample of reads. Default: 1.")
@@ -73,7 +72,7 @@ class CaseFlags:
 
         readers: dict[str, Callable[[str, str], Any]] = {
             **dict.fromkeys(CHOICES, _choice),
-            **dict.fromkeys(["size", "block_size", "buffer_size", "staging_size"], _size),
+            **dict.fromkeys(["size", "block_size", "buffer_size"], _size),
             **dict.fromkeys(["queue_depth", "threads", "processes", "repeats"], whole_number),
             "seconds": seconds,
         }

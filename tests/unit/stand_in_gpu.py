@@ -25,7 +25,7 @@ class StandInGpu:
 
     def __init__(self, drop_copy=None, fail_copy=None):
         self.copies = 0
-        handles, queued = itertools.count(1), defaultdict(deque)
+        handles, queries, queued = itertools.count(1), itertools.count(), defaultdict(deque)
 
         def create(address, _):
             ctypes.c_void_p.from_address(address).value = next(handles)
@@ -40,13 +40,18 @@ class StandInGpu:
             while queued[stream]:
                 ctypes.memmove(*queued[stream].popleft())
 
+        def query(stream):
+            if next(queries) % 3:
+                return 600 if queued[stream] else 0
+            return drain(stream)
+
         def nothing(_):
             pass
 
-        calls = nothing, create, drain, nothing, copy, copy
+        calls = nothing, create, drain, query, nothing, copy, copy
         self._callbacks = [
             ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * count)(lambda *words, call=call: call(*words) or 0)
-            for call, count in zip(calls, (1, 2, 1, 1, 4, 4), strict=True)
+            for call, count in zip(calls, (1, 2, 1, 1, 1, 4, 4), strict=True)
         ]
         self.driver = Driver(None, *(ctypes.cast(callback, ctypes.c_void_p) for callback in self._callbacks))
 

@@ -57,6 +57,7 @@ def swap(descriptor, first, second, block):
     "settings",
     [
         {"engine": "posix", "threads": 3},
+        {"engine": "posix", "threads": 5, "ring_size": 9 * MIB},
         {"engine": "libaio", "queue_depth": 5, "threads": 2},
         {"engine": "libaio", "queue_depth": 4, "submit": "single", "overlap": "sequential"},
         {"engine": "io_uring", "queue_depth": 50},
@@ -73,8 +74,9 @@ def test_a_pass_moves_every_block_once_and_verifies(prepare, with_gpu, op, patte
     assert sum(count for _, count in sample.latencies) == 33 * MIB // block_size
 
 
-def test_a_timed_sample_goes_round_the_file(prepare):
-    engine, _ = prepare(StandInGpu(), size=8192, pattern="rand")
+@pytest.mark.parametrize("ring_size", [None, 4 * MIB])
+def test_a_timed_sample_goes_round_the_file(prepare, ring_size):
+    engine, _ = prepare(StandInGpu(), size=8192, pattern="rand", threads=2, ring_size=ring_size)
     sample = engine.run(0, 200_000_000)
     assert sample.bytes > 8192 and sample.ended_ns - sample.began_ns >= 200_000_000
     assert engine.wrong_blocks() == 0
@@ -86,9 +88,9 @@ def test_small_reads_share_a_copy(prepare):
     assert gpu.copies < 6 * MIB // 4096 // 50
 
 
-@pytest.mark.parametrize("op", ["read", "write"])
-def test_a_dropped_copy_is_found(prepare, op):
-    engine, _ = prepare(StandInGpu(drop_copy=2), size=12 * MIB, op=op, block_size=4 * MIB)
+@pytest.mark.parametrize("settings", [{"op": "read"}, {"op": "write"}, {"ring_size": 8 * MIB}])
+def test_a_dropped_copy_is_found(prepare, settings):
+    engine, _ = prepare(StandInGpu(drop_copy=2), size=12 * MIB, block_size=4 * MIB, **settings)
     engine.run(0, 0)
     assert engine.wrong_blocks() == 1
 
@@ -117,8 +119,9 @@ def test_a_short_read_fails(prepare, name):
         engine.run(0, 0)
 
 
-def test_a_driver_error_fails(prepare):
-    engine, _ = prepare(StandInGpu(fail_copy=1), engine="libaio", queue_depth=8)
+@pytest.mark.parametrize("settings", [{"engine": "libaio", "queue_depth": 8}, {"threads": 3, "ring_size": MIB}])
+def test_a_driver_error_fails(prepare, settings):
+    engine, _ = prepare(StandInGpu(fail_copy=1), **settings)
     with pytest.raises(Failure, match="CUDA error 700"):
         engine.run(0, 0)
 

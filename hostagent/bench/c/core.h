@@ -19,6 +19,7 @@ struct driver {
     int (*set_context)(void *context);
     int (*stream_create)(void **stream, unsigned flags);
     int (*stream_wait)(void *stream);
+    int (*stream_query)(void *stream);
     int (*stream_destroy)(void *stream);
     int (*to_device)(u64 device, const void *host, size_t bytes, void *stream);
     int (*to_host)(void *host, u64 device, size_t bytes, void *stream);
@@ -36,6 +37,7 @@ struct job {
     u64 write, random, submit_singly, wait_for_all, sqpoll, register_buffers;
     u64 block, file_blocks, depth, threads;
     u64 slot_blocks, slots, places;
+    u64 ring_slots; /* if set, the threads share this many slots, and `places` counts the whole window: see ring.c */
     u64 buffers, window;
     const struct driver *driver;
     void *cufile_handle;
@@ -59,6 +61,7 @@ struct slot {
     /* Its own, so that a thread can wait for this slot's copy alone. */
     void *stream;
     bool copying;
+    u64 number; /* in the shared ring */
 };
 
 struct request {
@@ -89,6 +92,7 @@ struct worker {
     int fd;
     char *buffers;
 
+    struct ring *ring;
     struct slot *slots, *filling;
     struct slot **free_slots; /* a queue, so that the oldest copy is the one waited for */
     u64 free_first, free_count, next_place;
@@ -103,6 +107,7 @@ struct worker {
 const struct engine *find_engine(const char *name);
 void complete(struct worker *, struct request *, ssize_t result);
 bool fail(struct worker *, const char *format, ...) __attribute__((format(printf, 2, 3)));
+bool has_failed(const struct worker *);
 u64 clock_ns(void);
 
 bool open_slots(struct worker *);
@@ -110,6 +115,14 @@ struct slot *take_slot(struct worker *);
 void release_slot(struct worker *, struct slot *);
 void finish_copies(struct worker *);
 void close_slots(struct worker *);
+bool cuda(struct worker *, const char *what, int code);
+bool create_stream(struct worker *, void **stream);
+
+bool open_ring(struct worker *);
+struct slot *take_ring_slot(struct worker *);
+void release_ring_slot(struct worker *, struct slot *);
+void finish_ring_copies(struct worker *);
+void close_ring(struct worker *);
 
 EXPORT u64 core_shuffle(u64 index, u64 count, u64 key);
 u64 pattern_word(u64 seed, u64 position);

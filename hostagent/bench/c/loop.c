@@ -42,6 +42,8 @@ bool fail(struct worker *w, const char *format, ...) {
     return false;
 }
 
+bool has_failed(const struct worker *w) { return atomic_load_explicit(&w->shared->failed, memory_order_relaxed); }
+
 static void record_latency(struct worker *w, u64 ns) {
     unsigned shift = 63 - __builtin_clzll(ns | 1 << BUCKET_BITS) - BUCKET_BITS;
     w->histogram[(shift << BUCKET_BITS) + (ns >> shift)]++;
@@ -108,7 +110,7 @@ static void transfer(struct worker *w) {
         }
         u64 in_flight = job->depth - w->idle_count;
         if (in_flight && !engine->advance(w, job->wait_for_all || !w->left ? in_flight : 1)) return;
-        if (w->now_ns >= deadline || atomic_load_explicit(&w->shared->failed, memory_order_relaxed)) w->left = 0;
+        if (w->now_ns >= deadline || has_failed(w)) w->left = 0;
     }
     if (w->filling) release_slot(w, w->filling);
 }
@@ -177,9 +179,12 @@ EXPORT void core_run(struct job *job) {
     struct worker *workers = aligned_alloc(_Alignof(struct worker), job->threads * sizeof *workers);
     pthread_t *threads = calloc(job->threads, sizeof *threads);
     u64 started = 0;
-    if (!engine || !workers || !threads) fail(&(struct worker){.job = job, .shared = &shared}, engine ? "out of memory" : "no such engine");
+    struct worker model = {.job = job, .shared = &shared, .engine = engine, .fd = -1};
+    if (!engine || !workers || !threads) fail(&model, engine ? "out of memory" : "no such engine");
+    if (job->ring_slots) open_ring(&model);
     for (; !shared.failed && started < job->threads; started++) {
-        workers[started] = (struct worker){.job = job, .shared = &shared, .engine = engine, .number = started, .fd = -1};
+        workers[started] = model;
+        workers[started].number = started;
         int error = pthread_create(&threads[started], NULL, work, &workers[started]);
         if (error) {
             fail(&workers[started], "cannot start thread %" PRIu64 ": %s", started + 1, strerror(error));
@@ -202,6 +207,7 @@ EXPORT void core_run(struct job *job) {
         job->bytes += workers[i].bytes;
         for (u64 bucket = 0; bucket < BUCKETS; bucket++) job->histogram[bucket] += workers[i].histogram[bucket];
     }
+    if (model.ring) close_ring(&model);
     free(workers);
     free(threads);
 }

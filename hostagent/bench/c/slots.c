@@ -6,8 +6,12 @@
 
 #define STREAM_NON_BLOCKING 1
 
-static bool cuda(struct worker *w, const char *what, int code) {
+bool cuda(struct worker *w, const char *what, int code) {
     return code == 0 || fail(w, "CUDA error %d while %s", code, what);
+}
+
+bool create_stream(struct worker *w, void **stream) {
+    return cuda(w, "making a stream", w->job->driver->stream_create(stream, STREAM_NON_BLOCKING));
 }
 
 /* Start the copy between the slot and this thread's next place in the window, and return that place. */
@@ -25,6 +29,7 @@ static u64 start_copy(struct worker *w, struct slot *slot, u64 blocks) {
 
 /* All of the slot's requests are done: send a read on, or fetch the next bytes to write. */
 void release_slot(struct worker *w, struct slot *slot) {
+    if (w->ring) return release_ring_slot(w, slot);
     const struct job *job = w->job;
     u64 place = w->number * job->slots + (slot - w->slots);
     if (job->window && (job->write || slot->issued)) place = start_copy(w, slot, job->write ? job->slot_blocks : slot->issued);
@@ -45,6 +50,7 @@ static bool await_copy(struct worker *w, struct slot *slot) {
 
 /* NULL if every slot has requests in flight, or on failure. */
 struct slot *take_slot(struct worker *w) {
+    if (w->ring) return take_ring_slot(w);
     if (!w->free_count) return NULL;
     struct slot *slot = w->free_slots[w->free_first];
     if (!await_copy(w, slot)) return NULL;
@@ -66,12 +72,13 @@ bool open_slots(struct worker *w) {
         struct slot *slot = &w->slots[i];
         slot->data = w->buffers + i * slot_bytes;
         if (!(slot->offsets = calloc(job->slot_blocks, sizeof(u64)))) return fail(w, "out of memory");
-        if (job->window && !cuda(w, "making a stream", driver->stream_create(&slot->stream, STREAM_NON_BLOCKING))) return false;
+        if (job->window && !w->ring && !create_stream(w, &slot->stream)) return false;
     }
     return true;
 }
 
 void finish_copies(struct worker *w) {
+    if (w->ring) return finish_ring_copies(w);
     for (u64 i = 0; i < w->job->slots; i++) await_copy(w, &w->slots[i]);
 }
 

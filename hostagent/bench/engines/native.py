@@ -37,6 +37,7 @@ class Native:
             slot_blocks=layout.slot_blocks,
             slots=layout.slots,
             places=layout.places,
+            ring_slots=layout.ring_slots,
             driver=ctypes.pointer(device.driver) if device else None,
         )
         self._staging: HostBuffer | None = None
