@@ -1,0 +1,85 @@
+"""`download` through the real engine, into the test's folder."""
+
+import hashlib
+import os
+import stat
+import tarfile
+
+import pytest
+
+from tests.archives import tar_of, zip_of
+from tests.cloud import CUT
+
+
+@pytest.fixture
+def download(engine, cloud, tmp_path, mocker):
+    mocker.patch("time.sleep")
+
+    def run(content, name="it", **parameters):
+        lines = [f"{key} = {value!r}" for key, value in {"url": cloud.serve(name, content), **parameters}.items()]
+        return engine("\n".join(['[[step]]\nrole = "download"', *lines]).replace("HERE", str(tmp_path)))
+
+    return run
+
+
+def tree(folder):
+    return {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_a_busy_server_and_a_cut_download_are_tried_again(download, cloud, tmp_path):
+    cloud.faults["it"] = [429, 503, CUT]
+    assert download(b"whole", path="HERE/out/it").status == "changed" and tree(tmp_path / "out") == {"it": "whole"}
+    assert download(b"newer", path="HERE/out/it").status == "ok" and cloud.asked_for("it") == 4
+    assert download(b"other", "an other", path="HERE/out/it").status == "changed"
+    assert tree(tmp_path / "out") == {"it": "other"}
+
+
+@pytest.mark.parametrize(
+    ("faults", "said", "tries"),
+    [([], "has the checksum", 1), ([CUT] * 5, "was cut short", 5), ([404], "answered 404", 1), ([401], "answered 401", 1)],
+)
+def test_a_bad_download_leaves_the_previous_file(download, cloud, tmp_path, faults, said, tries):
+    download(b"old", "first", path="HERE/out/it", sha256=hashlib.sha256(b"old").hexdigest().upper())
+    cloud.faults["second"] = list(faults)
+    assert said in download(b"new", "second", path="HERE/out/it", sha256="0" * 64).error
+    assert tree(tmp_path / "out") == {"it": "old"} and cloud.asked_for("second") == tries
+
+
+@pytest.mark.parametrize("pack", [tar_of, zip_of])
+def test_an_archive_lands_beside_what_is_there_and_a_version_can_be_gone_back_to(download, tmp_path, pack):
+    (tmp_path / "out/bin").mkdir(parents=True)
+    (tmp_path / "out/bin/mine").write_text("mine")
+    for version in "1", "2", "1":
+        archive = pack({"top/bin/tool": version, "top/lib/link": ("link", "../bin/tool")})
+        assert download(archive, version, unpack_to="HERE/out", strip=1).status == "changed"
+        assert tree(tmp_path / "out") == {"bin/mine": "mine", "bin/tool": version, "lib/link": version}
+    assert stat.S_IMODE(os.stat(tmp_path / "out/bin/tool").st_mode) == 0o755
+    assert download(pack({"more": "x"}), "more", unpack_to="HERE/out").status == "changed"
+    assert download(archive, "1", unpack_to="HERE/out", strip=1).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("archive", "said"),
+    [
+        (tar_of({"good": "new", "../outside": "x"}), "leads out"),
+        (zip_of({"good": "new", "a/../../outside": "x"}), "leads out"),
+        (tar_of({"good": "new", "up": ("link", "..")}), "leads out"),
+        (tar_of({"good": "new", "a": ("link", "."), "b": ("link", "a/..")}), "leads out"),
+        (tar_of({"a": ("link", "good"), "a/inside": "x"}), "leads out"),
+        (tar_of({"good": "new", "hard": (tarfile.LNKTYPE, "../hostagent.toml")}), "leads out"),
+        (tar_of({"good": "new", "pipe": (tarfile.FIFOTYPE, "")}), "device or a pipe"),
+        (tar_of({"a": "x", "good/inside": "x"}), "is in the way"),
+        (tar_of({"good": "new", "away/outside": "x"}), "is a link that leads out"),
+        (tar_of({"good": "new" * 9000})[:-6], "not a whole tar or zip"),
+        (zip_of({"good": "new"})[:-30], "not a whole tar or zip"),
+        (b"<html>Sign in</html>", "not a whole tar or zip"),
+    ],
+    ids=range(12),
+)
+def test_a_bad_archive_changes_nothing(download, tmp_path, archive, said):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/good").write_text("old")
+    (tmp_path / "out/away").symlink_to(tmp_path)
+    assert said in download(archive, path="HERE/kept", unpack_to="HERE/out").error
+    assert sorted(os.listdir(tmp_path / "out")) == ["away", "good"] and (tmp_path / "out/good").read_text() == "old"
+    assert not {"outside", "kept"} & set(os.listdir(tmp_path))
