@@ -7,7 +7,7 @@ from .agent.errors import Failure, Missing
 from .agent.host import Host
 from .agent.retry import Transient
 from .agent.role import Change, Require, Role, Watched
-from .agent.values import AbsolutePath, Bundled, ByteCount, Mode, Size, SourceFile, TemplateFile
+from .agent.values import AbsolutePath, Bundled, ByteCount, Mode, Parsed, Size, SourceFile, TemplateFile
 
 __all__ = [
     "AbsolutePath",
@@ -20,6 +20,7 @@ __all__ = [
     "Host",
     "Missing",
     "Mode",
+    "Parsed",
     "Require",
     "Role",
     "Size",

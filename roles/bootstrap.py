@@ -46,7 +46,7 @@ class Bootstrap(Role):
             yield from without_unit(host, _TIMER)
             yield from without_unit(host, _SERVICE, stop=False)  # it may be what runs this step
             yield Absent(path=f"{AT_BOOT}/bootstrap")
-            yield Absent(path=str(host._kept.current))
+            yield Absent(path=str(host._kept.current.parent), recursive=True)
             return
         _systemd.check_schedule(host, self.schedule)
         url = self.url or None

@@ -1,11 +1,13 @@
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-from hostagent import AbsolutePath, Change, Failure, Host, Require, Role, Watched
+from hostagent import AbsolutePath, Change, Failure, Host, Parsed, Require, Role, Watched
 
 from . import _systemd, _worker_health, _worker_unit
 from ._worker_unit import UNITS
@@ -21,6 +23,19 @@ _MASTER = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
 _TOOLS = {"Compiler": ("c++", "cc", "clang++"), "Linker": ("ld",), "CMake": ("cmake",)}
 
 
+def _address(master: str) -> tuple[str, int]:
+    match = _MASTER.fullmatch(master)
+    if not match or not 0 < int(match[3] or 9989) < 65536:
+        cause = f"`{master}` is not a master's address." if master else "no master is named."
+        raise Failure(cause, 'Give "host:port", with the port that workers use.')
+    return match[1] or match[2], int(match[3] or 9989)
+
+
+def _checked_master(written: object) -> str:
+    _address(master := str(written).strip())
+    return master
+
+
 @dataclass(frozen=True, kw_only=True)
 class BuildbotWorker(Role):
     """Keep a Buildbot worker attached to its master, as the unit `hostagent-worker-NAME.service`.
@@ -31,7 +46,7 @@ class BuildbotWorker(Role):
 
     basedir: AbsolutePath
     """The worker's folder. It may be on a tmpfs, given `bootstrap` or a startup script."""
-    master: str
+    master: Annotated[str, Parsed("text", _checked_master)]
     """`host:port`. The default port is 9989."""
     name: str | None = None
     """The name that the master knows. Default: the short host name."""
@@ -57,7 +72,6 @@ class BuildbotWorker(Role):
     """Seconds that running builds get to finish, at a restart, `drain` or shutdown."""
 
     def __post_init__(self) -> None:
-        self._address()
         _systemd.escape(self.basedir + self.user + "".join(self.unit_options.values()))
         if self.name is not None and not (self.name.strip() and self.name.isprintable() and len(self.name) <= 100):
             raise Failure("`name` is empty, too long, or not one line.", "Write the name that the master knows.")
@@ -76,11 +90,12 @@ class BuildbotWorker(Role):
         name = self.name or host.facts.hostname
         unit = _worker_unit.unit_name(name)
         venv = f"/opt/hostagent-worker/{self.version}"
-        if host.which("apt-get"):
+        if uses_apt := bool(host.which("apt-get")):
             yield Packages(install=("python3-venv",))
         if not find_account(self.user):
             yield User(name=self.user)
-        yield Watched(Venv(path=venv, packages=(f"buildbot-worker=={self.version}",)))
+        python = None if uses_apt else sys.executable  # the RHEL family's own python3 is older than the agent's
+        yield Watched(Venv(path=venv, python=python, packages=(f"buildbot-worker=={self.version}",)))
         yield from self._retire_earlier_names(host, unit)
         yield from self._folder(host, name)
         yield from self._unit(host, name, unit, venv)
@@ -88,12 +103,6 @@ class BuildbotWorker(Role):
             yield from self._running(host, name, unit)
         else:
             host.note(f"systemd is not running, so {unit} was not started")
-
-    def _address(self) -> tuple[str, int]:
-        match = _MASTER.fullmatch(self.master.strip())
-        if not match or not 0 < int(match[3] or 9989) < 65536:
-            raise Failure(f"`master` is `{self.master}`.", 'Write it as "host:port", with the port that workers use.')
-        return match[1] or match[2], int(match[3] or 9989)
 
     def _retire_earlier_names(self, host: Host, unit: str) -> Iterator[Role]:
         """A renamed worker, or one baked into an image, would otherwise go on in the same folder."""
@@ -106,7 +115,7 @@ class BuildbotWorker(Role):
     def _folder(self, host: Host, name: str) -> Iterator[Role | Watched]:
         yield Directory(path=self.basedir, owner=self.user)
         yield Directory(path=f"{self.basedir}/info", owner=self.user)
-        server, port = self._address()
+        server, port = _address(self.master)
         values = {"basedir": self.basedir, "server": server, "port": port, "name": name, "password": self.password}
         tac = host._unit_text("buildbot.tac", **{key: ascii(value) for key, value in values.items()})
         yield Watched(File(path=f"{self.basedir}/buildbot.tac", content=tac, owner=self.user, mode=0o600))

@@ -123,6 +123,8 @@ class Engine:
             wanted = context.scope.holds(step.get("when", True))
             if wanted and "role" in step:
                 role = build_role(self._roles.load(step["role"]), step["params"], context.scope, self._locator(step))
+                # A secret may also come by way of `item`, or of a captured variable.
+                self._mask.used |= self._mask.surely_in(repr(role))
                 self._refuse_secret_paths(role)
                 step_id = self._unique(_step_id(step, self._mask(role.subject()), context))
         except Exception as error:

@@ -41,12 +41,19 @@ def _on_ec2() -> Instance:
     return Instance(provider="ec2", id=number, name=number, type=kind, zone=zone, region=region)
 
 
+def _tag_names() -> list[str]:
+    try:
+        return (metadata.ask("meta-data/tags/instance") or "").split()
+    except metadata.SwitchedOff:
+        return []
+
+
 def settings(prefix: str) -> dict[str, str]:
     """GCE's instance attributes, or EC2's tags, whose names start with `prefix`, without it."""
     if metadata.provider() == "gce":
         found = json.loads(metadata.ask("instance/attributes/?recursive=true") or "{}")
     elif metadata.provider() == "ec2":
-        names = (metadata.ask("meta-data/tags/instance") or "").split()
+        names = _tag_names()
         found = {name: metadata.ask(f"meta-data/tags/instance/{name}") for name in names if name.startswith(prefix)}
     else:
         found = {}

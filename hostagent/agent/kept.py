@@ -11,7 +11,6 @@ from . import stored
 from .files import Files
 
 SCHEMA = 1
-START = "code/hostagent/boot/start.py"
 
 
 def portable(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:

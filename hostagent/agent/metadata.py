@@ -11,6 +11,10 @@ _GCE_HOST, _EC2_ENDPOINT = "GCE_METADATA_HOST", "AWS_EC2_METADATA_SERVICE_ENDPOI
 _ADDRESS = "169.254.169.254"
 
 
+class SwitchedOff(Failure):
+    """The instance's settings forbid that request."""
+
+
 def provider() -> str | None:
     def dmi(name: str) -> str:
         return read_line(f"/sys/class/dmi/id/{name}")
@@ -41,7 +45,7 @@ def ask(path: str, value: str | None = None) -> str | None:
         if refusal.status == 401:
             _ec2_token.cache_clear()
             raise Transient(refusal.cause, "Check the instance's metadata options.") from None
-        raise Failure(refusal.cause, "Switch that on in the instance's metadata options.") from None
+        raise SwitchedOff(refusal.cause, "Switch that on in the instance's metadata options.") from None
 
 
 def _call(method: str, url: str, headers: dict[str, str], value: str | None = None) -> str:

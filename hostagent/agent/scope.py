@@ -63,6 +63,8 @@ class Scope:
             raise
         if not isinstance(items, list):
             raise Failure(f"`each` is {show(items)}, not a list.", "Give it a list, or one expression that makes one.")
+        if len(items) > templates.MOST_ITEMS:
+            raise Failure(f"`each` has more than {templates.MOST_ITEMS:,} items.", "Split the list.")
         return [self.with_variables(variables, item=item) for item in items]
 
     def variable(self, name: str) -> Any:

@@ -13,6 +13,7 @@ from .values import show
 
 # Jinja rewrites line ends, so a carriage return that the user asked for hides as a Unicode noncharacter.
 _HIDDEN_RETURN = "\ufdd0"
+MOST_ITEMS = 20_000
 
 
 class _Undefined(jinja2.StrictUndefined):
@@ -45,10 +46,17 @@ def _quote(value: object) -> str:
     return shlex.join(map(str, value)) if isinstance(value, list | tuple) else shlex.quote(str(value))
 
 
+def _range(*limits: int) -> range:
+    if (numbers := range(*limits))[MOST_ITEMS:]:
+        raise ValueError(f"a range may have {MOST_ITEMS:,} numbers")
+    return numbers
+
+
 _ENVIRONMENT = _Environment(
     undefined=_Undefined, keep_trailing_newline=True, comment_start_string="\0{#", comment_end_string="#}\0"
 )
 _ENVIRONMENT.filters["quote"] = _quote
+_ENVIRONMENT.globals["range"] = _range
 
 
 def is_template(text: str) -> bool:

@@ -6,9 +6,10 @@ import tempfile
 from collections.abc import Callable
 
 from .stub import BUNDLES, digest_of_folder
+from .stub import _keep_while_running as keep_while_running
 from .stub import _prune as prune
 
-__all__ = ["BUNDLES", "install", "is_intact", "prune"]
+__all__ = ["BUNDLES", "install", "is_intact", "keep_while_running", "prune"]
 
 
 def is_intact(folder: str) -> bool:
@@ -20,6 +21,7 @@ def install(unpack: Callable[[str], object]) -> str:
     os.makedirs(BUNDLES, mode=0o700, exist_ok=True)
     draft = tempfile.mkdtemp(prefix=".draft-", dir=BUNDLES)
     try:
+        keep_while_running(draft)
         unpack(draft)
         folder = f"{BUNDLES}/{digest_of_folder(draft)}"
         if not is_intact(folder):

@@ -1,6 +1,5 @@
 """Fetch a bundle and hand over to it. With what it imports, this is all that fits in EC2's user data."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -18,7 +17,7 @@ from ..agent.retry import retry
 from ..agent.urls import open_url
 from ..agent.web import public_form
 from . import outcome
-from .cache import BUNDLES, install, is_intact
+from .cache import BUNDLES, install, is_intact, keep_while_running
 
 _START = "hostagent/boot/start.py"
 
@@ -54,7 +53,7 @@ def _download(url: str, file: IO[bytes]) -> str:
 
 def hand_over(bundle: str, request: Mapping[str, Any]) -> int:
     """Let the bundle's own code run it: that may be another version of hostagent."""
-    fcntl.flock(os.open(bundle, os.O_RDONLY), fcntl.LOCK_SH)  # in use, so not to be pruned
+    keep_while_running(bundle)
     command = [sys.executable, "-I", "-S", "-X", "utf8", f"{bundle}/{_START}", json.dumps(request)]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
         before = signal.signal(signal.SIGTERM, lambda *_: process.terminate())

@@ -7,6 +7,7 @@ import lzma
 import posixpath
 import tokenize
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 
 Sources = Mapping[str, bytes]
 
@@ -27,14 +28,17 @@ def needed(roots: Iterable[str], sources: Sources) -> set[str]:
     return found
 
 
-def _imports(name: str, source: bytes) -> Iterator[str]:
+@cache
+def _imports(name: str, source: bytes) -> list[str]:
+    modules = []
     for node in ast.walk(ast.parse(source, name)):
         if isinstance(node, ast.Import):
-            yield from (alias.name.replace(".", "/") for alias in node.names)
+            modules += [alias.name.replace(".", "/") for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             package = name.split("/")[: -node.level] if node.level else []
             module = "/".join([*package, *(node.module.split(".") if node.module else [])])
-            yield from (module, *(f"{module}/{alias.name}" for alias in node.names))
+            modules += [module, *(f"{module}/{alias.name}" for alias in node.names)]
+    return modules
 
 
 def stripped(source: bytes) -> bytes:
@@ -69,15 +73,15 @@ def _needless(tree: ast.AST) -> Iterator[tuple[ast.expr | ast.stmt, bytes]]:
 
 
 def only(source: bytes, wanted: Iterable[str]) -> bytes:
-    """The module with only these functions and those that they use, and no longer a program."""
+    """The module with only these functions and what they use, and no longer a program."""
     body, lines = ast.parse(source).body, source.splitlines(keepends=True)
-    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
     kept = [functions[name] for name in wanted]
     for function in kept:  # grows as more are found
         used = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
         kept += [node for name, node in functions.items() if name in used and node not in kept]
     for node in body:
-        if isinstance(node, ast.FunctionDef | ast.If) and node not in kept:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.If) and node not in kept:
             for row in range(node.lineno - 1, node.end_lineno or 0):
                 lines[row] = b"\n"
     return b"".join(lines)

@@ -23,6 +23,7 @@ from .bundle import Bundle, library_files
 
 LIMITS = {"gce": 262_144, "ec2": 16_384}
 _HERE = Path(__file__).parent
+_STUB = "hostagent/boot/stub.py"
 _BOUNDARY = "==hostagent=="
 # cloud-init runs plain user data only once for each instance.
 _PER_BOOT = f"""\
@@ -108,7 +109,7 @@ def _read(files: Mapping[str, Path]) -> dict[str, bytes]:
 
 def _fetcher() -> dict[str, bytes]:
     sources = _read(package_files()) | {"hostagent/__init__.py": b""}
-    sources["hostagent/boot/stub.py"] = packing.only(sources["hostagent/boot/stub.py"], ["digest_of_folder", "_prune"])
+    sources[_STUB] = packing.only(sources[_STUB], ["digest_of_folder", "import_from", "_keep_while_running", "_prune"])
     return {name: packing.stripped(sources[name]) for name in packing.needed(["hostagent/boot/fetch.py"], sources)}
 
 

@@ -3,12 +3,16 @@
 import json
 import os
 import sys
+from typing import Any
 
 if __name__ == "__main__":
     os.umask(0o022)
     # The link is resolved once, so that keeping a new bundle never changes a running one.
     bundle = os.path.realpath(__file__).rsplit("/", 3)[0]
-    sys.path.insert(0, bundle)
+    stub: dict[str, Any] = {"__name__": "stub"}
+    with open(f"{bundle}/hostagent/boot/stub.py", "rb") as file:
+        exec(file.read(), stub)  # not imported, since no bytecode is to be trusted before this has run
+    stub["import_from"](bundle)
     from hostagent.boot.unattended import main
 
     sys.exit(main(json.loads(sys.argv[1]), bundle))

@@ -22,6 +22,7 @@ from ..config import recipe
 from . import outcome
 from .fetch import fetch, hand_over
 from .jobs import Session, run_job
+from .metrics import write_metrics
 
 Request = Mapping[str, Any]
 
@@ -36,7 +37,9 @@ def main(request: Request, bundle: str) -> int:
             return _apply(_own_job(request, Path(bundle)), request, Path(bundle))
         return _bootstrap(request, Path(bundle), kept)
     except Exception as error:
-        return outcome.fail_early(request, explain(error))
+        code = outcome.fail_early(request, explain(error))
+        write_metrics(outcome.say)
+        return code
 
 
 def _has_moved_on(request: Request, kept: Kept) -> bool:
@@ -70,7 +73,7 @@ def _bootstrap(request: Request, bundle: Path, kept: Kept) -> int:
             asked = {"by": request["by"], "identity": document["job"]["identity"], "previous": chosen}
             if (ended := hand_over(fetch(url), asked)) in (0, outcome.REPORTED) or ended < 0:
                 return ended
-            warning = f"the newest bundle could not start (exit code {ended})."
+            warning = f"the newest bundle could not start (exit code {ended}); the run's log says why."
         except (Failure, OSError) as error:
             warning = explain(error)
         warning = f"The last good bundle was used: {warning}"
@@ -79,7 +82,11 @@ def _bootstrap(request: Request, bundle: Path, kept: Kept) -> int:
 
 def _apply_pulled(request: Request, bundle: Path, kept: Kept) -> int:
     """Only a bundle whose run succeeds becomes the one to fall back on."""
-    job = _own_job(request, bundle)
+    try:
+        job = _own_job(request, bundle)
+    except Failure as failure:
+        outcome.say(str(failure))
+        return 1  # not reported, so the caller falls back
     code = _apply(job, request, bundle)
     with run_lock(STATE, request["by"], outcome.say, lambda: False):
         document, pushed_since = kept.load(), (last_run(STATE) or {}).get("by") != request["by"]

@@ -53,7 +53,7 @@ def test_the_configuration_last_applied_comes_back_at_boot_with_its_groups_and_v
     assert host.provision(config(host, "two"), "--group", "big", "--var", "word=three").changes == []
 
     host.provision(config(host, "two", "enabled = false"))
-    host.sh("test -z \"$(find /etc/systemd /var/lib/hostagent/at-boot -name '*bootstrap*')\"")
+    host.sh("test -z \"$(find /etc/systemd /var/lib/hostagent -maxdepth 3 -name '*bootstrap*')\"")
 
 
 def test_a_pulling_host_takes_the_newest_bundle_and_falls_back_on_the_last_good_one(host, cloud):

@@ -30,7 +30,10 @@ def test_a_blank_debian_becomes_a_bot_and_is_one_again_after_a_reboot(request, c
     cloud.serve("password", "the password\n")
     cloud.serve("requirements.txt", cloud.serve("tensorflow-2.0-py3-none-any.whl", zip_of(_WHEEL)))
     cloud.serve("buildbot/build_tflite.sh", "mkdir src; cmake --version > tflite.cmake")
-    library = cloud.serve("libtensorflow.tar.gz", tar_of({"lib/libtensorflow.so.2": "", "lib/libtensorflow.so": ("link", "libtensorflow.so.2")}))
+    library = cloud.serve(
+        "libtensorflow.tar.gz",
+        tar_of({"lib/libtensorflow.so.2": "", "lib/libtensorflow.so": ("link", "libtensorflow.so.2")}),
+    )
     cloud.faults["libtensorflow"] = [429]
     with (
         Master(tmp_path, {name: "the password"}) as master,
@@ -48,7 +51,9 @@ def test_a_blank_debian_becomes_a_bot_and_is_one_again_after_a_reboot(request, c
         host.sh("apt-get update; apt-get install -y --no-install-recommends auditd || :")
         host.run_script(script)
         assert master.build(name, BUILD)
-        host.sh("dpkg --print-foreign-architectures | grep i386; ! test -e /etc/audit/auditd.conf; findmnt -t tmpfs /tmp")
+        host.sh(
+            "dpkg --print-foreign-architectures | grep i386; ! test -e /etc/audit/auditd.conf; findmnt -t tmpfs /tmp"
+        )
         assert "GNU gold" in master.info(name)["host"] and "cmake version" in master.info(name)["host"]
         assert "hostagent: ok:" in host.run_script(script)
         host.run_at_boot(script)

@@ -52,7 +52,9 @@ def bundle_of(config):
 
 def test_gce_from_no_python_to_an_outcome_that_shows_outside(request, cloud, config):
     with instance(request.config, cloud.environment("gce"), release="trixie", packages=()) as host:
-        host.sh("dpkg --purge $(dpkg-query -Wf '${Package} ' 'python3*' 'libpython3*' | xargs -n1 | grep -E '^(lib)?python3(\\.[0-9]+)?(-minimal|-stdlib)?$') 2>&1; ! command -v python3")
+        host.sh(
+            "dpkg --purge $(dpkg-query -Wf '${Package} ' 'python3*' 'libpython3*' | xargs -n1 | grep -E '^(lib)?python3(\\.[0-9]+)?(-minimal|-stdlib)?$') 2>&1; ! command -v python3"
+        )
         host.watch_console()
         script = host.script_for(config, "--on-failure", "poweroff")
         cloud.attributes = {"hostagent-groups": "big", "startup-script": script}
@@ -96,6 +98,30 @@ def test_a_script_that_set_a_host_up_to_pull_does_not_take_it_back_at_the_next_b
         cloud.files["b.zip"] = bundle_of(config)
         host.run_script(script)
         assert host.sh("cat /tmp/note") == "n2-standard-8 100 big"
+
+
+def test_a_run_that_asks_for_a_reboot_is_no_failure_and_goes_on_at_the_next_boot(request, cloud, config):
+    config.write_text(CONFIG.replace("[[step]]", '[[step]]\nrole = "reboot"\n[[step]]', 1))
+    with instance(request.config, cloud.environment("gce"), packages=()) as host:
+        host.run_at_boot(script := host.script_for(config, "--on-failure", "poweroff"))
+        host.sh("touch /run/reboot-required")
+        assert "hostagent: rebooting:" in host.run_script(script)
+        assert host._process.wait(60) == 133, "it rebooted, and did not power off"
+        assert host.last_run["status"] == cloud.guest_attributes["hostagent/status"] == "rebooting"
+        host.reboot_and_wait()
+        assert host.last_run["status"] == "changed" and host.sh("cat /tmp/note") == "n2-standard-8 2"
+
+
+@pytest.mark.slow
+def test_a_host_that_cannot_get_python_says_so(request, cloud, config):
+    with instance(request.config, cloud.environment("gce"), packages=()) as host:
+        host.sh("apt-get update; apt-get install -y --no-install-recommends curl")
+        host.sh(
+            "mv /usr/bin/python3* /root; rm /etc/apt/sources.list; ln -sf true /usr/bin/sleep; ln -sf false /usr/bin/apt-get"
+        )
+        host.run_script(host.script_for(config), code=1)
+        assert cloud.guest_attributes["hostagent/status"] == host.last_run["status"] == "failed"
+        assert "Python 3.10 or newer could not be installed" in cloud.guest_attributes["hostagent/summary"]
 
 
 @pytest.mark.xdist_group("buildbot")  # for its image

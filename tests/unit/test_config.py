@@ -212,3 +212,9 @@ def test_the_schema_refuses_mistakes(text):
 
 def test_the_roles_page_is_current():
     assert (ROOT / "docs/roles.md").read_text() == reference_page(), "run `./run docs`"
+
+
+@pytest.mark.parametrize("each", ["range(10**9)", "[1] * 20001"])
+def test_an_endless_each_is_refused(write, each):
+    with pytest.raises(Failure, match="20,000"):
+        jobs(write(f'[[step]]\nrole = "directory"\npath = "/a"\neach = "{{{{ {each} }}}}"'))

@@ -36,7 +36,12 @@ def test_a_busy_server_and_a_cut_download_are_tried_again(download, cloud, tmp_p
 
 @pytest.mark.parametrize(
     ("faults", "said", "tries"),
-    [([], "has the checksum", 1), ([CUT] * 5, "was cut short", 5), ([404], "answered 404", 1), ([401], "answered 401", 1)],
+    [
+        ([], "has the checksum", 1),
+        ([CUT] * 5, "was cut short", 5),
+        ([404], "answered 404", 1),
+        ([401], "answered 401", 1),
+    ],
 )
 def test_a_bad_download_leaves_the_previous_file(download, cloud, tmp_path, faults, said, tries):
     download(b"old", "first", path="HERE/out/it", sha256=hashlib.sha256(b"old").hexdigest().upper())

@@ -25,7 +25,7 @@ from hostagent.config.inventory import Target
 from hostagent.config.load import Config
 from tests.cloud import AWS_KEYS, CUT
 
-MARKED = "M4RKED it's \"7f3a9c1e\"/é"
+MARKED = 'M4RKED it\'s "7f3a9c1e"/é'
 
 
 @pytest.fixture
@@ -66,7 +66,12 @@ def read(reference):
 @pytest.mark.parametrize("faults", [[], [429, 503], [401], [CUT]])
 @pytest.mark.parametrize(
     "reference",
-    ["gs://bucket/a b/password", "gcp-secret:password", "gcp-secret:bots/password", "gcp-secret:projects/bots/secrets/password/versions/latest"],
+    [
+        "gs://bucket/a b/password",
+        "gcp-secret:password",
+        "gcp-secret:bots/password",
+        "gcp-secret:projects/bots/secrets/password/versions/latest",
+    ],
 )
 def test_googles_stores_are_read_with_the_instances_account(cloud, on, reference, faults):
     on("gce")
@@ -164,7 +169,11 @@ def test_another_machine_asks_no_metadata_server(on, mocker):
 
 @pytest.mark.parametrize(
     ("name", "value", "provider"),
-    [("product_name", "Google Compute Engine", "gce"), ("sys_vendor", "Amazon EC2", "ec2"), ("product_uuid", "EC2E19", "ec2")],
+    [
+        ("product_name", "Google Compute Engine", "gce"),
+        ("sys_vendor", "Amazon EC2", "ec2"),
+        ("product_uuid", "EC2E19", "ec2"),
+    ],
 )
 def test_the_cloud_is_told_from_dmi(mocker, name, value, provider):
     mocker.patch.object(metadata, "read_line", lambda path: value if path.endswith(name) else "")
@@ -194,7 +203,9 @@ def provision(write, tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", MARKED)
 
     def run(steps, command="provision"):
-        config = Config(write('[secrets]\nit = "env:TOKEN"\nunused = "env:UNSET"\n' + steps.replace("HERE", str(tmp_path))))
+        config = Config(
+            write('[secrets]\nit = "env:TOKEN"\nunused = "env:UNSET"\n' + steps.replace("HERE", str(tmp_path)))
+        )
         job, events = config.jobs(command, [Target("here")]).by_host["here"], []
         error = Engine(job, tmp_path, tmp_path / "state", Events(events.append)).run()[1]
         kept = [f"{path} {path.is_file() and path.read_text()}" for path in (tmp_path / "state").rglob("*")]
@@ -212,6 +223,13 @@ def test_a_secret_reaches_its_file_and_no_diff_or_backup_even_after_it_changes(p
             said = provision(step % content, command)[1]
             assert "M4R" not in said and "NEXT" not in said
     assert "-nothing secret" in provision(step % "plain")[1]
+
+
+def test_a_secret_that_comes_as_an_item_is_one_too(provision, tmp_path, monkeypatch):
+    step = '[[step]]\nrole = "file"\nid = "it"\neach = ["{{ secrets.it }}"]\npath = "HERE/it"\ncontent = "{{ item }}"'
+    provision(step)
+    monkeypatch.setenv("TOKEN", "the next secret")
+    assert "M4R" not in provision(step)[1] and (tmp_path / "it").read_text() == "the next secret"
 
 
 def test_a_command_gets_the_secret_but_its_output_id_and_arguments_do_not_show_it(provision, tmp_path):

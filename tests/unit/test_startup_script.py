@@ -57,6 +57,7 @@ def test_ec2s_user_data_is_a_per_boot_part_that_pins_the_bundle(write, tmp_path)
         ("", ["--cloud", "gcp"], "Did you mean `gce`?"),
         ("", ["--cloud", "ec2", "--bundle-url", "b.zip"], "Give the https://"),
         ("", ["--cloud", "gce", "--group", "none"], "there is no group `none`"),
+        ('[[step]]\ninclude = "preset:buildbot-worker"', ["--cloud", "gce"], "no master is named"),
         ('[[step]]\nrole = "benchmark"', ["--cloud", "gce"], "installs all of hostagent"),
         ('mode = "{{ secrets.it }}"\n[secrets]\nit = "env:HOME"', ["--cloud", "gce"], "cannot have it"),
     ],
