@@ -8,13 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from hostagent.fleet.throwaway.host import PORT, ThrowawayHost
-from hostagent.fleet.throwaway.image import base_image
 
 from .relay import relay
 from .timing import interleaved, ratio, seconds_of
+from .workload_images import HOSTAGENT, WORKLOAD, workload_images
 
-WORKLOAD = Path(__file__).with_name("workload") / "hostagent.toml"
-HOSTAGENT = Path(sys.executable).with_name("hostagent")
 _ROUNDS = 9
 _FLOOR = """
 import sys, fabric
@@ -61,7 +59,7 @@ def _round_trips(host: ThrowawayHost, steps: int, delay: float = 0.5) -> float:
 
 
 def main() -> None:
-    with ThrowawayHost(base_image("bookworm")) as host:
+    with ThrowawayHost(workload_images()[1]) as host:
         print(f"Agent's peak memory: {_agent_mib(host):.1f} MiB on a first run, {_agent_mib(host):.1f} MiB converged")
         with relay((host.address, PORT), 0.05) as delayed:
             for label, port in ("loopback", PORT), ("50 ms round trip", delayed):

@@ -94,7 +94,10 @@ class Benchmark(Role):
     def _software(self, host: Host, request: Request) -> Iterator[Change | Role]:
         gpus = [] if self.target == "host" else host.facts.gpus
         libraries = installation.libraries(gpus)
-        yield Packages(install=("gcc", "libc6-dev", "libaio-dev", "liburing-dev", "python3-venv"))
+        yield Packages(
+            install=("gcc", "libc6-dev | glibc-devel", "libaio-dev | libaio-devel", "python3-venv | python3-libs"),
+            optional=("liburing-dev | liburing-devel",),
+        )
         # Some distributions open the GPU's devices only to these groups.
         groups = (
             tuple(group.gr_name for group in grp.getgrall() if group.gr_name in ("video", "render")) if gpus else ()

@@ -25,7 +25,7 @@ from .prompts import Prompts
 from .slots import Slots
 
 Job = Mapping[str, Any]
-_NEED_ROOT = ("provision", "plan")
+_NEED_ROOT = ("provision", "plan", "drain")
 # Enough for an sshd that restarts, or that sheds a burst of logins. `provision` often follows a power-on.
 _RETRY_SECONDS, _RETRY_SECONDS_TO_PROVISION = 2, 10
 _REBOOT_SECONDS = 900

@@ -87,8 +87,9 @@ def show_fleet_status(terminal: Terminal, entries: Sequence[Entry]) -> None:
     _show_fleet(terminal, entries, last_run)
     for entry in entries:
         with _tolerating_nonsense(terminal, entry):
-            if entry["last_run"] and entry["last_run"]["error"]:
-                terminal.say(f"{entry['host']}: {entry['last_run']['error']}", "red")
+            for key, colour in ("error", "red"), ("warning", "yellow"):
+                if said := (entry["last_run"] or {}).get(key):
+                    terminal.say(f"{entry['host']}: {said}", colour)
 
 
 def _gpu(gpu: Mapping[str, Any]) -> str:
@@ -101,13 +102,14 @@ def _gpu(gpu: Mapping[str, Any]) -> str:
 
 def show_facts(terminal: Terminal, entry: Entry) -> None:
     facts = entry["facts"]
+    instance = facts.get("instance") or {}
     rows = [
         ("hostname", facts["fqdn"]),
         ("system", f"{facts['os']['name']}, kernel {facts['kernel']}, {facts['arch']}"),
         ("cpus", ", ".join(str(part) for part in (facts["cpus"], facts.get("cpu_model")) if part)),
         ("memory", readable_bytes(facts["memory"])),
         *([("gpu", _gpu(gpu)) for gpu in facts["gpus"]] or [("gpu", "none")]),
-        ("cloud", facts["cloud"] or "none"),
+        ("cloud", ", ".join(filter(None, (facts["cloud"], instance.get("type"), instance.get("zone")))) or "none"),
     ]
     terminal.say(entry["host"], "bold")
     terminal.table(["", ""], rows)
@@ -129,6 +131,10 @@ def show_status(terminal: Terminal, entry: Entry) -> None:
         terminal.say(f"Last run: {run['status']}{steps}; {run['config']}, started {run['started']} by {run['by']}")
         if run["error"]:
             terminal.say(run["error"], "red")
+        if run.get("rebooting"):
+            terminal.say("It ended in a reboot, and the steps after that have not run.", "yellow")
+        if run.get("warning"):
+            terminal.say(run["warning"], "yellow")
     else:
         terminal.say("Last run: none")
     if entry["benchmark"]:

@@ -1,8 +1,13 @@
 """The `benchmark` role and its service. The tests share one host, which each first brings back to the preset."""
 
+import re
 import subprocess
+import time
+import urllib.request
 
 import pytest
+
+from tests.cli import ROOT
 
 from .conftest import booting
 from .test_main_job import QUICK, RESULTS, newest_result
@@ -118,3 +123,56 @@ def test_a_gpu_that_is_present_but_unusable_is_a_failure(host):
     assert "GPU 0 is present, but CuPy cannot use it" in run.stderr
     assert any("cupy-cuda13x" in change and "kvikio-cu13" in change for change in planned)
     assert checks["cupy"]["fix"] == "Run: /opt/hostagent/venv/bin/python -m pip install --upgrade 'cupy-cuda13x[ctk]'"
+
+
+METRICS = "/var/lib/hostagent/hostagent.prom"
+
+
+def metrics(text):
+    return {
+        name: float(value) for name, _, value in (line.rpartition(" ") for line in text.splitlines() if line[0] != "#")
+    }
+
+
+def test_the_textfile_follows_the_service_and_provisioning(host):
+    host.sh("systemctl start hostagent-bench")
+    written, result = metrics(host.sh(f"cat {METRICS}", user="nobody")), newest_result(host)["results"][0]
+    labels = 'case="seq_4m",engine="auto",dir="/var/lib/hostagent-bench",target="host"'
+    assert written[f"hostagent_bench_bytes_per_second{{{labels}}}"] == round(result["mib_per_s"] * 2**20)
+    assert written["hostagent_bench_last_run_success"] == written["hostagent_provision_last_run_success"] == 1
+    assert 0 <= time.time() - written["hostagent_provision_last_run_timestamp_seconds"] < 900
+
+    host.refuses('[[step]]\nrole = "check"\nexists = ["/nowhere"]')
+    assert metrics(host.sh(f"cat {METRICS}"))["hostagent_provision_last_run_success"] == 0
+    host.sh("systemctl start --no-block hostagent-bench")
+    host.wait_until("kill -9 $(systemctl show -P MainPID hostagent-bench | grep -vx 0)")
+    host.wait_until(f"grep -x 'hostagent_bench_last_run_success 0' {METRICS}")
+    host.sh("systemctl start hostagent-bench")
+    assert metrics(host.sh(f"cat {METRICS}"))["hostagent_bench_last_run_success"] == 1
+
+
+def test_promtool_accepts_the_textfile_and_the_manuals_alerts_and_node_exporter_serves_it(host):
+    """Unpacked, not installed: their services would listen on the addresses of the machine that runs the tests."""
+    host.sh(
+        "cd /var/tmp; apt-get download prometheus prometheus-node-exporter; for p in prom*.deb; do dpkg -x $p prom; done"
+    )
+    folder = '/srv/a "b" \\ é'
+    host.sh("mkdir -p /var/lib/prometheus/node-exporter")
+    try:
+        host.ask("provision", *QUICK, "--var", f"bench_dir={folder}", "--var", "bench_floor={ seq_4m = 1 }")
+        host.sh("/var/tmp/prom/usr/bin/promtool check metrics < /var/lib/prometheus/node-exporter/hostagent.prom")
+        exporter = f"/var/tmp/prom/usr/bin/prometheus-node-exporter --web.listen-address={host.address}:9100"
+        host.sh(f"systemd-run -u exporter {exporter} --collector.disable-defaults --collector.textfile")
+        host.wait_until(f"exec 3<>/dev/tcp/{host.address}/9100")
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            f"http://{host.address}:9100/metrics"
+        ) as reply:
+            served = metrics(reply.read().decode())
+    finally:
+        host.attempt("systemctl stop exporter; rm -r /var/lib/prometheus")
+    labels = r'case="seq_4m",dir="/srv/a \"b\" \\ é",engine="auto",target="host"'
+    assert served["node_textfile_scrape_error"] == 0 and served[f"hostagent_bench_bytes_per_second{{{labels}}}"] > 0
+    rules = (ROOT / "docs/monitoring.md").read_text().partition("```yaml\n")[2].partition("```")[0]
+    host.put("/var/tmp/rules.yml", rules)
+    assert "SUCCESS" in host.sh("/var/tmp/prom/usr/bin/promtool check rules /var/tmp/rules.yml")
+    assert set(re.findall(r"hostagent_\w+", rules)) <= {name.partition("{")[0] for name in served}

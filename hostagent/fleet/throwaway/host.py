@@ -43,8 +43,8 @@ class ThrowawayHost:
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self) -> "ThrowawayHost":
-        self.create()
         try:
+            self.create()
             self.boot()
         except BaseException:
             self.destroy()
@@ -119,7 +119,7 @@ class ThrowawayHost:
                     os.kill(self.init_pid, 9)
             self._process.wait(60)
             self._process = None
-        for group in self._cgroups():
+        for group in self._cgroups() if hasattr(self, "folder") else ():
             for inner, _, _ in os.walk(group, topdown=False):
                 with contextlib.suppress(OSError):
                     os.rmdir(inner)
@@ -183,8 +183,8 @@ class ThrowawayHost:
         (self.root / "etc/ssh/sshd_config.d/throwaway.conf").write_text(settings)
         self.known_hosts.write_text(f"[{self.address}]:{PORT} {Path(f'{host_key}.pub').read_text()}")
         self.ssh_config.write_text(
-            f"Host {self.name}\n  HostName {self.address}\n  Port {PORT}\n  User root\n  IdentityFile {self.key}\n"
-            f"  IdentitiesOnly yes\n  UserKnownHostsFile {self.known_hosts}\n"
+            f"Host {self.name} {self.address}\n  HostName {self.address}\n  Port {PORT}\n  User root\n"
+            f"  IdentityFile {self.key}\n  IdentitiesOnly yes\n  UserKnownHostsFile {self.known_hosts}\n"
         )
 
     def _answers(self) -> bool:

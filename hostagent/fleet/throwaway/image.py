@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ...agent import commands
@@ -43,7 +43,7 @@ def check_machine() -> None:
         raise CannotBoot("booting a host needs mmdebstrap and systemd-nspawn.", f"Run: {needed}")
 
 
-def base_image(release: str, more_packages: Sequence[str] = ()) -> Path:
+def base_image(release: str, more_packages: Sequence[str] = (), on_build: Callable[[], None] = lambda: None) -> Path:
     check_machine()
     packages = ",".join([*_PACKAGES, *more_packages])
     image = cache_folder() / "images" / f"{release}-{hashlib.sha256(packages.encode()).hexdigest()[:8]}"
@@ -51,6 +51,7 @@ def base_image(release: str, more_packages: Sequence[str] = ()) -> Path:
     with open(f"{image}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not image.exists():
+            on_build()
             draft = Path(f"{image}.draft")
             shutil.rmtree(draft, ignore_errors=True)
             # In a mount namespace of its own, so that a killed build leaves no /dev mounted in the draft.

@@ -1,0 +1,39 @@
+"""Send the result files that the controller lacks."""
+
+import hashlib
+import json
+
+from ...agent.errors import Failure, explain
+from ...agent.files import Files
+from ...agent.paths import RESULTS
+from . import Job, Outcome, Session
+
+LARGEST = 4 << 20
+
+
+def fingerprint(content: bytes) -> str:
+    """By content, because a re-imaged host numbers its files from 1 again, and a sweep's file grows."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def run(job: Job, session: Session) -> Outcome:
+    have, known = set(job["have"].split()), 0
+    for path in sorted(RESULTS.glob("[!.]*.json")):
+        if session.should_stop():
+            return "failed", "interrupted. Run again to fetch the rest."
+        try:
+            with Files().open(str(path)) as file:  # follows no link, which the benchmark's user could make
+                content = file.read(LARGEST + 1)
+            if fingerprint(content) in have:
+                known += 1
+            elif len(content) > LARGEST:
+                session.note(f"skipped: {path} is larger than {LARGEST >> 20} MiB.")
+            else:
+                json.loads(text := content.decode())["schema"]
+                session.events.emit("result-file", name=path.name, text=text)
+        except (Failure, OSError) as failure:
+            session.note(f"skipped: {explain(failure)}")
+        except (ValueError, KeyError, TypeError, RecursionError):
+            session.note(f"skipped: {path} is damaged: it is not JSON with a `schema` number.")
+    session.attach("already_had", known)
+    return "ok", None

@@ -1,0 +1,64 @@
+"""The folder that `collect` fills: a folder for each host, with its result files as they are on the host."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from urllib.parse import quote
+
+from ..agent.errors import Failure
+from ..agent.events import Event
+from ..agent.files import Files
+from ..boot.jobs.collect import LARGEST, fingerprint
+
+# A host keeps 1,000 results of a few KiB.
+_MOST_FILES, _MOST_BYTES = 10_000, 256 << 20
+
+
+def _file_name(text: str) -> str:
+    """One visible name in one folder, whatever the text."""
+    name = quote(text, safe="@", errors="replace")
+    return f"%2E{name[1:]}" if name.startswith(".") else name
+
+
+def _started(content: bytes) -> object:
+    try:
+        return json.loads(content)["started"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+class Collection:
+    def __init__(self, folder: Path, marker: str) -> None:
+        """An empty file named `marker` says that its folder is named after a host."""
+        self._folder = folder
+        self._marker = marker
+        self._bytes: Counter[str] = Counter()
+        self.fetched: Counter[str] = Counter()
+
+    def folder_of(self, host: str) -> Path:
+        return self._folder / _file_name(host)
+
+    def fingerprints(self, host: str) -> str:
+        return " ".join(
+            fingerprint(path.read_bytes()) for path in self.folder_of(host).glob("*.json") if path.is_file()
+        )
+
+    def hear(self, host: str, event: Event) -> None:
+        if event["event"] != "result-file":
+            return
+        name, text = event.get("name"), event.get("text")
+        if not (isinstance(name, str) and isinstance(text, str) and name.endswith(".json") and len(text) <= LARGEST):
+            raise Failure("the host sent something that is not a result file.", "Check the host.")
+        self._bytes[host] += len(text)
+        if self.fetched[host] >= _MOST_FILES or self._bytes[host] > _MOST_BYTES:
+            most = f"{_MOST_FILES:,} files or {_MOST_BYTES >> 20} MiB"
+            raise Failure(f"the host has more than {most} of new results.", "Run again to fetch more.")
+        content = text.encode()
+        path = self.folder_of(host) / f"{_file_name(name[:-5])[:200] or 'result'}.json"
+        # A damaged copy is replaced, and so is an earlier state of the same sweep. Another run of that name stays.
+        if path.exists() and _started(path.read_bytes()) not in (None, _started(content)):
+            path = path.with_stem(f"{path.stem}-{fingerprint(content)}")
+        Files().write(str(path), text)
+        if not self.fetched[host]:
+            path.with_name(self._marker).touch()
+        self.fetched[host] += 1

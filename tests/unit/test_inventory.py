@@ -1,0 +1,145 @@
+"""Choosing hosts: selectors, and lists from files."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hostagent.agent.errors import Failure
+from hostagent.config.inventory import Inventory, expand
+from hostagent.report.failures import abridged
+from hostagent.tasks._hosts import HostFlags
+
+FLEET = Inventory.read({"hosts": {"bot-[01:04]": {"groups": ["cpu"]}, "gpu-1": {"groups": ["gpu"]}}})
+GCLOUD_TABLE = """\
+NAME    ZONE           MACHINE_TYPE                PREEMPTIBLE  INTERNAL_IP  EXTERNAL_IP  STATUS
+bot-01  us-central1-a  custom (8 vCPU, 30.00 GiB)               10.0.0.1     192.0.2.1    RUNNING
+bot-02  us-central1-a  n2-standard-8               true         10.0.0.2                  RUNNING
+bot-03  us-central1-a  n2-standard-8                            10.0.0.3                  TERMINATED
+"""
+GCLOUD_CSV = """\
+name,zone,machine_type,internal_ip,external_ip,status
+bot-01,a,"custom (8 vCPU, 30.00 GiB)",10.0.0.1,192.0.2.1,RUNNING
+bot-02,a,n2,10.0.0.2,,RUNNING
+bot-03,a,n2,10.0.0.3,,TERMINATED
+"""
+GCLOUD_JSON = json.dumps(
+    [
+        {"name": "bot-01", "networkInterfaces": [{"networkIP": "10.0.0.1", "accessConfigs": [{"natIP": "192.0.2.1"}]}]},
+        {"name": "bot-02", "networkInterfaces": [{"networkIP": "10.0.0.2"}], "status": "STAGING"},
+        {"name": "bot-03", "networkInterfaces": [{"networkIP": "10.0.0.3"}], "status": "TERMINATED"},
+    ]
+)
+AWS_INSTANCES = [
+    {"PublicIpAddress": "192.0.2.1", "PrivateIpAddress": "10.0.0.1", "State": {"Name": "running"}},
+    {"PrivateIpAddress": "10.0.0.2", "State": {"Name": "pending"}},
+    {"State": {"Name": "terminated"}},
+]
+AWS_JSON = json.dumps(
+    {
+        "Reservations": [
+            {"Instances": [{"InstanceId": f"i-{n}", "Tags": [{"Key": "Name", "Value": f"bot-0{n}"}], **instance}]}
+            for n, instance in enumerate(AWS_INSTANCES, 1)
+        ]
+    }
+)
+
+
+def chosen(selector, inventory=FLEET):
+    return [target.name for target in HostFlags(hosts=selector).targets(inventory)]
+
+
+@pytest.fixture
+def listed(tmp_path):
+    def listed(content, inventory=FLEET):
+        (path := tmp_path / "my hosts, all.txt").write_bytes(
+            content if isinstance(content, bytes) else content.encode()
+        )
+        return chosen(f"@{path}", inventory)
+
+    return listed
+
+
+@pytest.mark.parametrize(
+    ("selector", "names"),
+    [
+        ("gpu, bot-01", "gpu-1 bot-01"),
+        ("cpu,!bot-[02:03]", "bot-01 bot-04"),
+        ("!cpu", "gpu-1"),
+        ("bot-0[24],bot-02", "bot-02 bot-04"),
+        ("ssh:admin@other:2222", "admin@other:2222"),
+    ],
+)
+def test_selectors(selector, names):
+    assert chosen(selector) == names.split()
+
+
+@pytest.mark.parametrize(
+    ("selector", "said"),
+    [
+        ("bot-1", "Did you mean `bot-01`?"),
+        ("cpu,!gpus", "Did you mean `gpu`?"),
+        ("gpu,!gpu-*", "leaves no host"),
+        ("@/nowhere", "no such file"),
+        ("", "is empty"),
+    ],
+)
+def test_a_selector_that_matches_nothing(selector, said):
+    with pytest.raises(Failure) as refusal:
+        chosen(selector)
+    assert said in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "bot-01\nbot-02",
+        "\ufeff# ours\r\n\r\n bot-01 # the old one\r\nbot-02\r\nbot-01\r\n",
+        "bot-01\tNone\tbot-02\n",
+        "bot-01, bot-02,\n",
+        "bot-[01:02]\n",
+        '[["bot-01"], [null, "bot-02"]]',
+        "https://compute.example/zones/a/instances/bot-01\nhttps://compute.example/zones/a/instances/bot-02\n",
+    ],
+)
+def test_a_list_of_names(listed, content):
+    assert listed(content) == listed(content, Inventory()) == ["bot-01", "bot-02"]
+
+
+@pytest.mark.parametrize(
+    "content", [GCLOUD_TABLE, GCLOUD_TABLE.replace("\n", "\r\n"), GCLOUD_CSV, GCLOUD_JSON, AWS_JSON]
+)
+def test_a_clouds_instances_go_by_name_if_listed_and_else_by_address(listed, content, capsys):
+    assert listed(content) == ["bot-01", "bot-02"]
+    assert listed(content, Inventory()) == ["192.0.2.1", "10.0.0.2"]
+    assert "not running: bot-03 (terminated)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("", "names no running host"),
+        ("[]", "names no running host"),
+        (GCLOUD_TABLE.splitlines()[0], "names no running host"),
+        ("bot-01\n".encode("utf-16"), "Save it as UTF-8"),
+        (GCLOUD_JSON[:-9], "cannot be read"),
+        ('[{"id": 3}]', "not a list of names or instances"),
+        ("---\nname: bot-01\n", "this is YAML"),
+        ("RESERVATIONS\t123\tr-1\n", "--query"),
+        ("-oProxyCommand=x", "is not a host"),
+    ],
+)
+def test_a_list_that_is_empty_or_unreadable_never_means_all(listed, content, said):
+    with pytest.raises(Failure, match=said):
+        listed(content, Inventory())
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["a-", "b1.", "10.0.0."]), st.integers(0, 120), st.integers(1, 3), st.integers(1, 12))
+    )
+)
+def test_abridged_names_expand_to_the_same_hosts(runs):
+    names = [f"{head}{number:0{width}}" for head, first, width, count in runs for number in range(first, first + count)]
+    assert [name for pattern in abridged(names) for name in expand(pattern)] == names

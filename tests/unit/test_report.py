@@ -1,0 +1,213 @@
+"""`report`: what it flags, what it writes, and what it does with bad files."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import subprocess
+from html import unescape
+
+import pytest
+
+from benchmarks.simulated_fleet import Fault, Simulation
+from hostagent.report.fleet import FleetReport
+from hostagent.report.spreadsheet import csv_text
+from tests.cli import ROOT, hostagent
+
+SAMPLE = json.loads((ROOT / "tests/samples/result-1.json").read_text())
+FAULTS = {3: Fault(0.45, pcie_width=8), 7: Fault(0.25, runs=4, kernel="6.12.9", firmware="2.2")}
+MARKUP = '=1+1 </script></svg><img src=x onerror="window.ran=1"> $\\frac$ \x1b[2J\u65e5\u672c'
+
+
+def flagged(folder):
+    return {(finding.host, finding.kind) for finding in FleetReport(folder).findings}
+
+
+def edit(path, change):
+    document = json.loads(path.read_text())
+    change(document)
+    path.write_text(json.dumps(document))
+
+
+def sweep():
+    grid = [(depth, 128 << 10 << power) for depth in (8, 16, 32) for power in range(4)]
+    results = [SAMPLE["results"][0] | {"queue_depth": d, "block_size": b, "mib_per_s": d * b / 4096} for d, b in grid]
+    results[0] |= {"status": "failed", "reason": MARKUP, "mib_per_s": None}
+    return SAMPLE | {"kind": "sweep", "results": results, "verdicts": [{"text": "The disk is the limit."}]}
+
+
+def test_an_outlier_and_a_regression_come_with_the_facts_that_differ(tmp_path):
+    run = hostagent("report", Simulation(12, 20, faults=FAULTS).write(tmp_path), "--json", code=2)
+    outlier = next(each for each in run.json["outliers"] if each["host"] == "bot-0003")
+    assert outlier["differences"][0] == {"fact": "PCIe width", "value": "8", "usual": "16"}
+    assert {each["host"] for each in run.json["outliers"]} == {"bot-0003", "bot-0007"}
+    assert [each["host"] for each in run.json["regressions"]] == ["bot-0007"] * 3
+    fourth_newest = json.loads((tmp_path / "bot-0007/000017.json").read_text())
+    assert {each["since"] for each in run.json["regressions"]} == {fourth_newest["started"]}
+    assert "kernel 6.12.9 (was 6.1.0-28-amd64); disk firmware 2.2 (was 2.1)" in run.stderr
+
+
+@pytest.mark.parametrize(
+    "simulation",
+    [
+        Simulation(60, 15),
+        Simulation(3, 1),
+        Simulation(30, 15, run_noise=0.12, faults={0: Fault(0.15, runs=1)}),
+        Simulation(30, 15, run_noise=0.001, host_noise=0.001, faults={0: Fault(0.03, runs=2)}),
+        Simulation(30, 15, faults={0: Fault(-0.5, runs=3)}),
+        Simulation(30, 30, dips=0.03, faults={0: Fault(0.25, runs=1)}),
+    ],
+    ids=["healthy", "tiny", "within the noise", "too small to matter", "faster", "a dip like earlier ones"],
+)
+def test_no_false_alarm(tmp_path, simulation):
+    assert flagged(simulation.write(tmp_path)) == set()
+
+
+@pytest.mark.parametrize(
+    ("simulation", "kinds"),
+    [
+        (Simulation(3, 1, faults={0: Fault(0.4)}), ["outlier"]),
+        (Simulation(1, 6, faults={0: Fault(0.3, runs=1)}), ["regression"]),
+        (Simulation(1, 60, faults={0: Fault(0.2, runs=25)}), ["regression"]),
+        (Simulation(30, 30, dips=0.03, faults={0: Fault(0.25, runs=3)}), ["outlier", "regression"]),
+    ],
+    ids=["one of three", "the newest run", "weeks ago", "a dip that stays"],
+)
+def test_no_miss(tmp_path, simulation, kinds):
+    assert flagged(simulation.write(tmp_path)) == {("bot-0000", kind) for kind in kinds}
+
+
+def test_a_whole_fleet_that_slowed_down_has_regressions_and_no_outlier(tmp_path):
+    Simulation(8, 12, faults=dict.fromkeys(range(8), Fault(0.3, runs=2, kernel="7.0"))).write(tmp_path)
+    assert flagged(tmp_path) == {(f"bot-000{number}", "regression") for number in range(8)}
+
+
+def test_other_hardware_and_other_settings_are_not_compared(tmp_path):
+    Simulation(8, 8).write(tmp_path)
+    Simulation(1, 8, gpu="NVIDIA T4", prefix="old", scale=0.3).write(tmp_path)
+
+    def by_hand(document):
+        del document["request"]
+        for result in document["results"]:
+            result |= {"engine": "posix", "mib_per_s": 5, "ci95": [4, 6]}
+
+    edit(tmp_path / "bot-0001/000008.json", by_hand)
+    assert flagged(tmp_path) == set()
+    assert "seq_4m (posix" in hostagent("report", tmp_path).stdout
+
+
+def test_a_case_that_stopped_working_is_flagged(tmp_path):
+    Simulation(2, 3).write(tmp_path)
+    failure = {"status": "failed", "reason": "wrong data.", "mib_per_s": None, "ci95": None, "latency_us": None}
+    edit(tmp_path / "bot-0001/000003.json", lambda document: document["results"][0].update(failure))
+    shown = hostagent("report", tmp_path, "--html", tmp_path / "page.html", code=2).stdout
+    assert "bot-0001: failure\n    seq_4m: failed: wrong data." in shown
+
+
+def test_bad_files_are_named_and_skipped(tmp_path):
+    good, first = json.dumps(SAMPLE), SAMPLE["results"][0]
+    bad = {
+        "cut": good[:200],
+        "empty": "",
+        "list": "[]",
+        "deep": "[" * 100_000,
+        "newer": json.dumps(SAMPLE | {"schema": 2}),
+        "time": json.dumps(SAMPLE | {"started": "yesterday"}),
+        "nameless": json.dumps(SAMPLE | {"host": {}}),
+        **{
+            f"result-{n}": json.dumps(SAMPLE | {"results": [first, first | change]})
+            for n, change in enumerate(
+                [*({"mib_per_s": v} for v in ("fast", None, -1, float("nan"))), {"ci95": [1]}, {"dir": []}, {"case": 1}]
+            )
+        },
+    }
+    for name, text in {**bad, "good": good, "copy": good}.items():
+        (tmp_path / f"{name}.json").write_text(text)
+    os.mkfifo(tmp_path / "pipe.json")
+    run = hostagent("report", tmp_path, "--json")
+    assert {each["file"] for each in run.json["skipped"]} == {f"{tmp_path}/{name}.json" for name in [*bad, "pipe"]}
+    assert all(f"{name}.json" in run.stderr for name in bad) and "from a newer hostagent" in run.stderr
+    assert [(host["host"], host["runs"]) for host in run.json["hosts"]] == [("bot-01", 1)]
+    assert "from a newer hostagent" in hostagent("report", tmp_path / "newer.json", "--json", code=1).json["error"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [("nowhere", "there is no nowhere"), (".", "holds no results"), (". --csv a.json", "cannot be written")],
+)
+def test_bad_arguments(tmp_path, arguments, said):
+    assert said in hostagent("report", *arguments.split(), code=1, cwd=tmp_path).stderr
+
+
+def test_the_csv_has_every_result_and_no_formula(tmp_path):
+    Simulation(3, 2, prefix="=cmd|x", faults={0: Fault(0.5, kernel=MARKUP)}).write(tmp_path)
+    hostagent("report", tmp_path, "--csv", tmp_path / "new/all.csv", code=2)
+    with open(tmp_path / "new/all.csv", newline="", encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 18 and [row["flags"] for row in rows[:6]] == [""] * 3 + ["outlier"] * 3
+    assert rows[0]["host"] == "'=cmd|x-0000" and rows[0]["kernel"].startswith("'=1+1")
+    written = json.loads((tmp_path / "=cmd|x-0000/000001.json").read_text())["results"][0]
+    assert float(rows[0]["mib_per_s"]) == written["mib_per_s"]
+    assert csv_text(["a"], [[-1.5, "-1", " @x", "\t=x", 'a,"b"\n', None]]) == 'a\n-1.5,\'-1,\' @x,\'\t=x,"a,""b""\n",\n'
+
+
+def test_one_sweep_file_gives_a_heat_map(tmp_path):
+    (tmp_path / "sweep.json").write_text(json.dumps(sweep()))
+    shown = hostagent("report", tmp_path / "sweep.json").stdout
+    assert "by block size and queue depth" in shown and "8,192" in shown and "The disk is the limit." in shown
+
+
+PROBE = """<script>
+const hosts = [...document.querySelectorAll(".table")].find(box => box.querySelector("input"));
+const visible = () => [...hosts.querySelectorAll("tbody tr")].filter(row => row.offsetHeight).map(row => row.cells[0].textContent);
+const seen = { atFirst: visible().length, text: document.body.innerText, ran: window.ran ?? null, errors };
+hosts.querySelectorAll("th")[3].click();
+seen.slowest = visible()[0];
+hosts.querySelector(".more").click();
+seen.all = visible().length;
+hosts.querySelector("input").value = "bot-005";
+hosts.querySelector("input").dispatchEvent(new Event("input"));
+seen.filtered = visible().length;
+seen.plots = [...document.querySelectorAll("figure svg")].map(plot => plot.getBoundingClientRect().height > 100);
+seen.shades = new Set([...document.querySelectorAll(".heat td[style]")].map(cell => cell.style.background)).size;
+seen.foreign = document.querySelectorAll("img, iframe, [src]").length + performance.getEntriesByType("resource").length;
+seen.overflows = document.documentElement.scrollWidth > innerWidth;
+document.body.innerHTML = "<pre id=seen></pre>";
+document.getElementById("seen").textContent = JSON.stringify(seen);
+</script>"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_the_page_in_a_browser(tmp_path):
+    folder = Simulation(60, 8, faults=FAULTS).write(tmp_path / "results")
+    (folder / "sweep.json").write_text(json.dumps(sweep()))
+    odd = SAMPLE["host"] | {"hostname": MARKUP, "cpu_model": MARKUP, MARKUP: MARKUP}
+    results = [SAMPLE["results"][0] | {"case": MARKUP, "engine": MARKUP}]
+    (folder / "odd.json").write_text(json.dumps(SAMPLE | {"host": odd, "notes": [MARKUP], "results": results}))
+    (folder / "odd-2.json").write_text((folder / "odd.json").read_text().replace("2026-12-25", "2026-12-26"))
+    page = tmp_path / "page.html"
+    assert "\x1b" not in hostagent("report", folder, "--html", page, code=2).stdout
+    written = page.read_text("utf-8")
+    assert not re.search(r"https?://", written)
+    listen = "<script>const errors = []; onerror = message => errors.push(message)</script>"
+    page.write_text(written.replace("<title>", f"{listen}<title>", 1).replace("</body>", PROBE), "utf-8")
+    quiet = "--disable-gpu --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    options = [*quiet.split(), "--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * (os.geteuid() == 0)]
+    browser = ["chromium", "--headless", *options, f"--user-data-dir={tmp_path}/profile", "--dump-dom", page.as_uri()]
+    shown = subprocess.run(browser, capture_output=True, text=True, timeout=300).stdout
+    seen = json.loads(unescape(re.search(r'<pre id="seen">(.*)</pre>', shown, re.S)[1]))
+    text = seen.pop("text")
+    assert "PCIe width 8 (others: 16)" in text and '<img src=x onerror="window.ran=1">' in text
+    assert seen == {
+        "atFirst": 50,
+        "slowest": "bot-0003",
+        "all": 60,
+        "filtered": 10,
+        "plots": [True] * 4,
+        "shades": 5,
+        "ran": None,
+        "errors": [],
+        "foreign": 0,
+        "overflows": False,
+    }
