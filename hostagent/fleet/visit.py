@@ -23,6 +23,8 @@ from .link import Link, LocalLink, NotAnswering, NotReady, Skipped, Unreachable
 from .options import Options
 from .prompts import Prompts
 from .slots import Slots
+from .ssh_config import SshSettings
+from .wire import Wire
 
 Job = Mapping[str, Any]
 _NEED_ROOT = ("provision", "plan", "drain")
@@ -102,10 +104,11 @@ class Visit:
         )
 
     def _connect(self, command: str) -> Link:
+        options, prompts = self._shared.options, self._shared.prompts
+        wire = Wire(SshSettings.of(self.target, options.ssh_config))
         from .ssh import SshLink
 
-        options, prompts = self._shared.options, self._shared.prompts
-        return SshLink(self.target, command, options, prompts, lambda text: self._say("note", text))
+        return SshLink(self.target, command, options, prompts, lambda text: self._say("note", text), wire)
 
     def _first_link(self) -> Link:
         self._say("progress", "connecting")

@@ -1,5 +1,7 @@
 """The flags that choose a configuration and its hosts, and running a job on those hosts."""
 
+import atexit
+import gc
 import os
 import shlex
 import sys
@@ -135,6 +137,10 @@ def run_on_hosts(
     listener: Callable[[str, dict[str, Any]], None] | None = None,
 ) -> list[dict[str, Any]]:
     """`listener` also hears each host's events. If it raises, that host fails."""
+    # Looking for garbage among the libraries' objects, as they load and at exit, took a sixth of a converged run.
+    gc.freeze()
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     from ..fleet.prompts import Prompts
     from ..fleet.rollout import Rollout
     from ..report.progress import Progress
