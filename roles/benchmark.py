@@ -66,7 +66,7 @@ class Benchmark(Role):
             raise Failure("`size` must be at least 4M, and `timeout` above 0.", "Mend the number.")
 
     def changes(self, host: Host) -> Iterator[Change | Require | Role | Watched]:
-        self._check_schedule(host)
+        _systemd.check_schedule(host, self.schedule)
         request = self._request(self._scratch_folder(host))
         yield from self._software(host, request)
         yield from self._units(host, request)
@@ -78,11 +78,6 @@ class Benchmark(Role):
     def _request(self, folder: str) -> Request:
         gpus = [self.gpu] if isinstance(self.gpu, int) else list(self.gpu)
         return Request(folder, self.size, self.engine, self.target, gpus, self.seconds, dict(self.floor))
-
-    def _check_schedule(self, host: Host) -> None:
-        command = ["systemd-analyze", "calendar", "--", self.schedule]
-        if self.schedule and host.which(command[0]) and not host.run(command, check=False).ok:
-            raise Failure(f"`{self.schedule}` is not a schedule.", 'Write one such as "daily" or "Mon *-*-* 03:00".')
 
     def _scratch_folder(self, host: Host) -> str:
         """A folder that was there before keeps its owner."""

@@ -49,7 +49,7 @@ def _seconds(started: str) -> float:
 
 def _of_run(run: Document) -> Iterator[Sample]:
     yield "provision_last_run_timestamp_seconds", {}, _seconds(run["started"])
-    if run["status"] != "running":
+    if run["status"] not in ("running", "rebooting"):
         yield "provision_last_run_duration_seconds", {}, run["seconds"]
         yield "provision_last_run_success", {}, run["status"] != "failed"
         for status in "ok", "changed", "skipped", "warned", "failed":

@@ -66,18 +66,29 @@ def _instances(text: str) -> Iterator[_Instance]:
         yield from _from_json(json.loads(text))
     elif _OTHER_FORMATS.match(first):
         raise Failure("this is YAML, a drawn table, or all of aws's text output.", _FORMATS)
-    elif re.fullmatch(r"NAME(\s+[A-Z_]+)*\s*", first):
-        # A cell may be empty or hold spaces, so a column is told by where its heading starts.
-        headings = list(re.finditer(r"\S+", lines[0]))
-        ends = [*(heading.start() for heading in headings[1:]), None]
-        for line in lines[1:]:
-            yield _from_row({h[0].lower(): line[h.start() : end] for h, end in zip(headings, ends, strict=True)})
-    elif re.fullmatch(r"name(,[a-z_]+)*\s*", first):
-        yield from map(_from_row, csv.DictReader(lines, restval=""))
+    elif (rows := _table(lines)) is not None:
+        yield from map(_from_row, rows)
     else:
         words = (word for line in lines for word in re.split(r"[\s,]+", line.partition("#")[0]))
         # aws writes None for an instance that lacks the field; `gcloud --uri` ends each line in the name.
         yield from (_Instance(re.sub(r"^https://.*/", "", word)) for word in words if word != "None")
+
+
+def _table(lines: list[str]) -> list[dict[str, str]] | None:
+    """The rows under headings of which one is `name`. A title may stand above them."""
+    for number, line in enumerate(lines[:5]):
+        below = lines[number + 1 :]
+        for separator in ",;\t":
+            cells = next(csv.reader([line], delimiter=separator))
+            headings = [re.sub(r"\W+", "_", cell.strip().lower()) for cell in cells]
+            if "name" in headings and (number == 0 or len(headings) > 1):
+                return list(csv.DictReader(below, headings, restval="", delimiter=separator))
+        if line.isupper() and "NAME" in line.split():
+            # A cell may be empty or hold spaces, so a column is told by where its heading starts.
+            starts = {word[0].lower(): word.start() for word in re.finditer(r"\S+", line)}
+            spans = list(zip(starts.items(), [*list(starts.values())[1:], None], strict=True))
+            return [{heading: row[start:end] for (heading, start), end in spans} for row in below]
+    return None
 
 
 def _from_row(row: Mapping[str, str]) -> _Instance:

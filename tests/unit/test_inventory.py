@@ -108,7 +108,16 @@ def test_a_list_of_names(listed, content):
 
 
 @pytest.mark.parametrize(
-    "content", [GCLOUD_TABLE, GCLOUD_TABLE.replace("\n", "\r\n"), GCLOUD_CSV, GCLOUD_JSON, AWS_JSON]
+    "content",
+    [
+        GCLOUD_TABLE,
+        GCLOUD_TABLE.replace("\n", "\r\n"),
+        GCLOUD_CSV,
+        "Our bots\n" + GCLOUD_CSV.replace(",", ";").replace("name;", '"Name";'),
+        GCLOUD_CSV.replace(",", "\t").replace("status", "STATUS"),
+        GCLOUD_JSON,
+        AWS_JSON,
+    ],
 )
 def test_a_clouds_instances_go_by_name_if_listed_and_else_by_address(listed, content, capsys):
     assert listed(content) == ["bot-01", "bot-02"]
