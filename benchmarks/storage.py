@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import psutil
 
 from hostagent.bench.case import DEFAULT_SHAPES, DEFAULT_SIZE, Case
+from hostagent.bench.layout import buffer_bytes
 from hostagent.bench.runner import Runner
 
 from .fio import fio
@@ -47,7 +48,9 @@ def _settled(runner: Runner, case: Case) -> Case:
 
 def _report(case: Case, tools: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
     samples = interleaved(tools, _ROUNDS)
-    print(f"{case.dirs[0]} {case.name} ({case.engine}, {case.threads} threads, depth {case.queue_depth})")
+    print(
+        f"{case.dirs[0]} {case.name} ({case.engine}, {case.threads} x {case.queue_depth}, {buffer_bytes(case) >> 20} MiB)"
+    )
     first = next(iter(samples.values()))
     for name, figures in samples.items():
         print(f"  {name:<20} {statistics.median(figures):>8,.0f} MiB/s   ours/this {ratio(first, figures)}", flush=True)

@@ -8,19 +8,17 @@ from dataclasses import replace
 from ..agent.errors import Failure
 from . import kernel
 from .admission import Admission
-from .candidates import candidates, staging_candidates
+from .candidates import candidates
 from .case import CORE_ENGINES, CUFILE_ENGINES, TORCH_ENGINES, Case, Unavailable
 from .core import library
 from .gds import gds_counters
 from .outcome import Result, measured, unmeasured
+from .race import race
 from .scratch import ScratchFiles
 from .team import Round, Team
 from .workers import Workers
 
-_RACE_SECONDS = 0.15
 _WARM_UP_SECONDS = 0.25
-# A heavier setting must win by more than noise: it costs latency and CPU.
-_WORTH_HAVING = 1.02
 _NO_COMPATIBILITY_MODE = {"CUFILE_ALLOW_COMPAT_MODE": "false", "CUFILE_FORCE_COMPAT_MODE": "false"}
 
 
@@ -58,7 +56,7 @@ class Runner:
     def settle(self, case: Case) -> Case:
         """Choose what the case leaves open."""
         self._check_engine(case)
-        return self._race(staging_candidates(self._race(candidates(case, self.works), _WORTH_HAVING)), 1)
+        return race(candidates(case, self.works), self._try)
 
     def glance(self, case: Case, seconds: float | None, count: int = 1, *, copies_only: bool = False) -> list[Round]:
         """Samples of a settled case that are not verified: for choosing and comparing, never a result."""
@@ -98,20 +96,8 @@ class Runner:
             self._workers.end(*team.workers)
             raise
 
-    def _race(self, field: Sequence[Case], margin: float) -> Case:
-        """The first of the field that comes within `margin` of the best, after two rounds."""
-        if len(field) == 1:
-            return field[0]
-        self.tell(f"{field[0].name}: choosing the settings")
-        seconds = min(field[0].seconds, _RACE_SECONDS)
-        speeds = {candidate: self._try(candidate, seconds) for candidate in field}
-        close = [candidate for candidate in field if speeds[candidate] >= 0.8 * max(speeds.values())]
-        # Backwards and for longer, because a cloud disk that has rested is quick for whoever goes first.
-        if len(close) > 1:
-            speeds = {each: self._try(each, 2 * seconds) + speeds[each] / 2 for each in close[::-1]}
-        return next(candidate for candidate in close if speeds[candidate] * margin >= max(speeds.values()))
-
     def _try(self, candidate: Case, seconds: float) -> float:
+        self.tell(f"{candidate.name}: choosing the settings")
         try:
             return self.glance(candidate, seconds)[0].mib_per_s
         except Failure:

@@ -14,6 +14,7 @@ from hostagent.bench.admission import Admission
 from hostagent.bench.candidates import candidates
 from hostagent.bench.case import DEFAULT_SHAPES, Case
 from hostagent.bench.layout import buffer_bytes, window_bytes
+from hostagent.bench.race import race
 from hostagent.bench.request import Request
 from hostagent.bench.runner import Runner
 from hostagent.bench.statistics import median_interval
@@ -159,3 +160,15 @@ def test_floors(result, gpus, said):
     request = Request("/d", 1 << 30, "auto", "auto", [], 1, {"seq_4m": 2000})
     complaints = " ".join(request.complaints({"host": {"gpus": gpus}, "results": [good | result]}))
     assert said in complaints and bool(said) == bool(complaints)
+
+
+def test_the_race_varies_the_staging_of_a_runner_up_and_prefers_the_light_in_a_tie(mocker):
+    mocker.patch("os.sched_getaffinity", return_value=range(16))
+    field = candidates(Case(size=1 << 30, target="gpu"), lambda _: True)
+
+    def cache_bound(case, _):
+        return 26 if case.engine != "posix" else 31 if buffer_bytes(case) == 64 << 20 else 24
+
+    winner = race(field, cache_bound)
+    assert (winner.engine, winner.staging_size) == ("posix", 4 << 20)
+    assert race(field, lambda case, _: 100 + case.threads / 16) == field[0]
