@@ -1,0 +1,1 @@
+"""A matrix of jobs, run on this machine, over SSH, on Slurm or on AWS Batch."""

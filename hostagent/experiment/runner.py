@@ -1,0 +1,174 @@
+"""Runs jobs where they are sent, and keeps their outcome in its folder. `python3 runner.py VERB`.
+
+It is copied there alone, and a cluster's Python may be old: only the standard library of Python 3.8.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import fcntl
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).absolute().parent
+_GRACE_SECONDS = 5
+_REPLY_BYTES = 32 << 20
+
+
+def _write(path: Path, document: object) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        json.dump(document, file)
+    draft.rename(path)
+
+
+def _claim(attempt: str) -> Path | None:
+    """Whoever makes an attempt's folder owns it, so nothing runs twice."""
+    try:
+        (HERE / "jobs" / attempt).mkdir(parents=True)
+    except FileExistsError:
+        return None
+    return HERE / "jobs" / attempt
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGTERM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def _watch(process: subprocess.Popen[bytes], folder: Path, timeout: int | None) -> tuple[str, str | None]:
+    deadline = time.monotonic() + (timeout or float("inf"))
+    while not (folder / "stop").exists():
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            code = process.wait(0.25)
+            if code:
+                return "failed", f"exited {code}" if code > 0 else f"killed by signal {-code}"
+            return "succeeded", None
+        if time.monotonic() > deadline:
+            return "failed", f"ran past its timeout of {timeout} s"
+    return "stopped", None
+
+
+def _run(batch: dict[str, Any], task: dict[str, Any]) -> bool:
+    if not (folder := _claim(task["id"])):
+        return False
+    began, code = time.monotonic(), None
+    environment = {**os.environ, **task["env"], "HOSTAGENT_RESULT": str(folder / "result")}
+    try:
+        with (folder / "log").open("wb") as log:
+            process = subprocess.Popen(
+                batch["argv"],
+                cwd=os.path.expanduser(batch["cwd"]),
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        state, reason = _watch(process, folder, batch["timeout"])
+        _end(process)  # what it left running would disturb the next job
+        code = process.returncode
+    except OSError as error:
+        state, reason = "failed", f"could not start: {error.filename}: {error.strerror}"
+    seconds = round(time.monotonic() - began, 3)
+    _write(folder / "end", {"state": state, "exit_code": code, "reason": reason, "seconds": seconds})
+    return state == "succeeded"
+
+
+def _batch(name: str) -> dict[str, Any]:
+    return dict(json.loads((HERE / "batches" / name).read_text()))
+
+
+def work(name: str) -> None:
+    batch = _batch(name)
+    with (HERE / "queue.lock").open("w") as queue:
+        fcntl.flock(queue, fcntl.LOCK_EX)  # a later batch waits, so that `parallel` holds
+        with ThreadPoolExecutor(batch["parallel"]) as pool:
+            list(pool.map(lambda task: _run(batch, task), batch["tasks"]))
+
+
+def array_task(name: str) -> None:
+    batch = _batch(name)
+    sys.exit(not _run(batch, batch["tasks"][int(os.environ["SLURM_ARRAY_TASK_ID"])]))
+
+
+def store(request: dict[str, Any]) -> None:
+    (HERE / "batches").mkdir(exist_ok=True)
+    _write(HERE / "batches" / request["name"], request)
+
+
+def start(request: dict[str, Any]) -> None:
+    """The worker outlives the connection. It inherits a lock, which shows for as long as it lives."""
+    store(request)
+    with (HERE / "batches" / f"{request['name']}.lock").open("w") as alive, (HERE / "errors").open("ab") as errors:
+        fcntl.flock(alive, fcntl.LOCK_EX)
+        argv = [sys.executable, "-I", __file__, "work", request["name"]]
+        quiet: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": errors, "stderr": errors}
+        subprocess.Popen(argv, pass_fds=[alive.fileno()], start_new_session=True, **quiet)
+
+
+def _is_alive(batch: str) -> bool:
+    try:
+        with (HERE / "batches" / f"{batch}.lock").open() as alive:
+            fcntl.flock(alive, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def look(request: dict[str, Any]) -> dict[str, Any]:
+    """Workers first: one that ends meanwhile has by then written every outcome."""
+    alive = [batch for batch in request["batches"] if _is_alive(batch)]
+    begun = set(os.listdir(HERE / "jobs") if (HERE / "jobs").exists() else ()).intersection(request["ids"])
+    ends = {attempt: HERE / "jobs" / attempt / "end" for attempt in begun}
+    return {
+        "alive": alive,
+        "begun": {it: json.loads(end.read_text()) if end.exists() else None for it, end in ends.items()},
+    }
+
+
+def stop(request: dict[str, Any]) -> None:
+    """Those that wait first, or a worker would start them as the others end."""
+    claimed = {attempt: _claim(attempt) for attempt in reversed(request["ids"])}
+    for attempt, folder in claimed.items():
+        if folder:
+            _write(folder / "end", {"state": "stopped"})
+        else:
+            (HERE / "jobs" / attempt / "stop").touch()
+
+
+def read(request: dict[str, Any]) -> dict[str, str | None]:
+    """The end of one file of each attempt, for as many as fit in a reply."""
+    found: dict[str, str | None] = {}
+    room = _REPLY_BYTES
+    for attempt in request["ids"]:
+        found[attempt] = None
+        path = HERE / "jobs" / attempt / request["file"]
+        if path.is_file():
+            with path.open("rb") as file:
+                file.seek(max(0, path.stat().st_size - request["most"]))
+                found[attempt] = data = base64.b64encode(file.read(request["most"])).decode()
+            if (room := room - len(data)) < 0:
+                break
+    return found
+
+
+if __name__ == "__main__":
+    verb, *arguments = sys.argv[1:]
+    if arguments:
+        {"work": work, "array-task": array_task}[verb](*arguments)
+    else:
+        verbs: dict[str, Any] = {"store": store, "start": start, "look": look, "stop": stop, "read": read}
+        json.dump(verbs[verb](json.load(sys.stdin)), sys.stdout)

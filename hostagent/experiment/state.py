@@ -1,0 +1,88 @@
+"""An experiment's folder: what was asked for, a journal of its jobs, and their results."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..agent import stored
+from ..agent.errors import Failure
+from .backend import Attempt
+
+SCHEMA = 1
+
+
+class State:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        # Each job's latest attempt, also for jobs that the matrix no longer has.
+        self.attempts: dict[str, Attempt] = {}
+        self._journal = folder / "jobs.jsonl"
+        self._read_up_to = 0
+
+    def load(self) -> dict[str, Any] | None:
+        return stored.load(self.folder / "experiment.json", SCHEMA)
+
+    def make(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / ".gitignore").write_text("*\n")
+
+    def save(self, document: dict[str, Any]) -> None:
+        stored.save(self.folder / "experiment.json", {**document, "schema": SCHEMA}, 0o600)
+
+    def refresh(self) -> None:
+        """Take in what another command has added. A line that a crash cut short was never acted on."""
+        with contextlib.suppress(FileNotFoundError), self._journal.open("rb") as journal:
+            journal.seek(self._read_up_to)
+            for line in journal:
+                if not line.endswith(b"\n"):
+                    break
+                try:
+                    attempt = Attempt(**json.loads(line))
+                except (ValueError, TypeError):
+                    cause = f"{self._journal} is damaged at byte {self._read_up_to}."
+                    raise stored.Damaged(cause, "Remove that line; its job may then run again.") from None
+                self.attempts[attempt.job] = attempt
+                self._read_up_to += len(line)
+
+    def of(self, job: str) -> Attempt:
+        return self.attempts.get(job) or Attempt(job)
+
+    def record(self, attempts: Iterable[Attempt]) -> list[Attempt]:
+        """Those that changed, which are on the disk when this returns. Call it during a `turn`."""
+        changed = [attempt for attempt in attempts if attempt != self.attempts.get(attempt.job)]
+        if changed:
+            with self._journal.open("ab") as journal:
+                journal.truncate(self._read_up_to)
+                journal.writelines(json.dumps(vars(attempt)).encode() + b"\n" for attempt in changed)
+                journal.flush()
+                os.fsync(journal.fileno())
+            self.refresh()
+        return changed
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """`stop` and `status` may run beside `run`, so each step of any of them has the journal to itself."""
+        with (self.folder / "turn.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            self.refresh()
+            yield
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        with (self.folder / "run.lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                fix = "Wait for it, watch it with experiment.status, or end its jobs with experiment.stop."
+                raise Failure("another command is running this experiment.", fix) from None
+            yield
+
+    def result(self, attempt: Attempt) -> Path:
+        return self.folder / "results" / attempt.id
+
+    def log(self, attempt: Attempt) -> Path:
+        return self.folder / "logs" / f"{attempt.id}.log"

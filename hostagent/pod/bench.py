@@ -1,0 +1,108 @@
+"""The storage benchmark on every host at once."""
+
+import json
+import shlex
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..agent.errors import Failure
+from ..agent.paths import PACKAGE
+from ..fleet.shell import Shell
+from .check import clock_offset
+from .settings import Pod
+
+# Below this share of a sample's time together, the hosts did not compete, and a sum would flatter the storage.
+LEAST_OVERLAP = 0.5
+_FIND = 'PATH="$PATH:/usr/local/bin"; '
+
+
+def _program(shell: Shell) -> str:
+    here = f"PYTHONPATH={shlex.quote(str(PACKAGE.parent))} {shlex.quote(sys.executable)} -m hostagent"
+    return here if shell.is_local else f"{_FIND}hostagent"
+
+
+def _get_ready(shell: Shell, places: Sequence[str]) -> tuple[float, float]:
+    if not shell.is_local:
+        shell.connect()
+        if "--start-at" not in shell.run(f"{_program(shell)} --help bench").text:
+            fix = "Provision it with the `benchmark` role, as `--preset bench-host` does."
+            raise Failure("it has no `hostagent` command, or an older one.", fix)
+    if missing := shell.run(f'for it in {shlex.join(places)}; do [ -e "$it" ] || echo "$it"; done').text:
+        raise Failure(f"there is no {', '.join(missing.splitlines())}.", "Mount or make it.")
+    return clock_offset(shell)
+
+
+def run_everywhere(
+    pod: Pod, flags: Sequence[str], places: Sequence[str], lead: float, tell: Callable[[str], None]
+) -> list[dict[str, Any]]:
+    """Each host's entry. Its `benchmark` is an ordinary result document."""
+    ready = pod.shells.every(lambda shell: _get_ready(shell, places), pod.everyone, "Nothing was measured.")
+    # An offset within its own doubt is noise: clocks kept by NTP agree better than SSH can show.
+    offsets = {it: offset * (abs(offset) > doubt) for it, (offset, doubt) in zip(pod.everyone, ready, strict=True)}
+    began = time.time()
+    tell(f"{len(pod.everyone)} hosts prepare, and start together in {lead:.0f} s.")
+
+    def measure(shell: Shell) -> dict[str, Any]:
+        arguments = ["bench", "--json", f"--start-at={began + lead + offsets[shell]:.3f}", *flags]
+        document, error = None, None
+        try:
+            done = shell.run(f"{_program(shell)} {shlex.join(arguments)}", timeout=None)
+            answer: dict[str, Any]
+            answer = json.loads(done.data) if done.data.rstrip().endswith(b"}") else {"error": done.complaint()}
+            document = answer if answer.get("results") else None
+            reasons = [result["reason"] for result in answer.get("results", ()) if result["reason"]]
+            error = (answer.get("error") or next(iter(reasons), done.complaint())) if done.code else None
+        except Failure as failure:
+            error = str(failure)
+        return {
+            "host": shell.name,
+            "status": "failed" if error or not document else "ok",
+            "seconds": round(time.time() - began, 3),
+            "error": error,
+            "clock_offset": round(offsets[shell], 3),
+            "benchmark": document,
+        }
+
+    return [it for it in pod.shells.each(measure, pod.everyone, all_at_once=True) if not isinstance(it, Failure)]
+
+
+def totals(entries: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """For each case, the hosts' figures and their sum. There is no sum unless all of them measured, and together."""
+    measured = [entry for entry in entries if entry["benchmark"]]
+    found = []
+    for results in zip(*(entry["benchmark"]["results"] for entry in measured), strict=False):
+        total = {
+            "case": results[0]["case"],
+            "hosts": {entry["host"]: it["mib_per_s"] for entry, it in zip(measured, results, strict=True)},
+            **dict.fromkeys(["mib_per_s", "sustained_mib_per_s", "overlap"]),
+            "reason": "a host has no figure.",
+        }
+        if len(measured) == len(entries) and all(result["status"] == "ok" for result in results):
+            total |= _together(results, [entry["clock_offset"] for entry in measured])
+        found.append(total)
+    return found
+
+
+def _together(results: Sequence[Mapping[str, Any]], offsets: Sequence[float]) -> dict[str, Any]:
+    spans = [
+        [(a - offset, b - offset, speed) for a, b, speed in zip(it["began"], it["ended"], it["samples"], strict=True)]
+        for it, offset in zip(results, offsets, strict=True)
+    ]
+    overlaps, speeds = [], []
+    for sample in zip(*spans, strict=False):
+        starts, ends, _ = zip(*sample, strict=True)
+        shortest = max(min(end - start for start, end, _ in sample), 1e-6)
+        overlaps.append(max(0, min(ends) - max(starts)) / shortest)
+        speeds.append(sum(speed * (end - start) for start, end, speed in sample) / max(max(ends) - min(starts), 1e-6))
+    overlap = round(statistics.median(overlaps), 2)
+    if overlap < LEAST_OVERLAP:
+        return {"overlap": overlap, "reason": "the hosts did not measure at the same time. Raise --lead or --slot."}
+    return {
+        "mib_per_s": round(sum(result["mib_per_s"] for result in results), 1),
+        "sustained_mib_per_s": round(statistics.median(speeds), 1),
+        "overlap": overlap,
+        "reason": None,
+    }

@@ -1,0 +1,98 @@
+"""The variables that a multi-host job needs."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..agent.errors import Failure
+from . import vipu
+from .network import Network, resolve, survey
+from .settings import Pod
+
+COUNT_GPUS = "ls -d /proc/driver/nvidia/gpus/* 2>/dev/null | grep . || nvidia-smi -L 2>/dev/null | grep '^GPU'"
+_GRAPHCORE_LOGS = ("HOROVOD_LOG_LEVEL", "IPUOF_LOG_LEVEL", "POPLAR_LOG_LEVEL")
+
+
+@dataclass(frozen=True)
+class Environment:
+    variables: dict[str, str]
+    network: Network
+    gpus: int
+    cache: str | None
+    notes: list[str]
+
+    def exports(self) -> str:
+        return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in self.variables.items())
+
+    def hostfile(self, slots: int | None) -> str:
+        return "".join(f"{address} slots={slots or self.gpus or 1}\n" for address in self.network.addresses.values())
+
+
+def _quoted(argument: str) -> str:
+    """NAME='a b', as poprun's users write it."""
+    name, equals, value = argument.partition("=")
+    return f"{name}={shlex.quote(value)}" if equals and name.isidentifier() else shlex.quote(argument)
+
+
+def _line(defaults: Sequence[str], own: Sequence[str]) -> str:
+    """An item that starts with - may hold a whole option, as typed. Any other is one argument."""
+    for item in own:
+        try:
+            shlex.split(item if item.startswith("-") else "")
+        except ValueError:
+            raise Failure(f"the MPI option `{item}` has an open quote.", "Close it, or split the item.") from None
+    return " ".join([*map(_quoted, defaults), *(item if item.startswith("-") else _quoted(item) for item in own)])
+
+
+def _graphcore(pod: Pod, partition: str, network: Network, notes: list[str]) -> dict[str, str]:
+    host, port, state = vipu.server_of(pod.main, partition)
+    (addresses,) = resolve(pod.main, [host])
+    if not addresses:
+        raise Failure(f"the V-IPU server {host} does not resolve.", "Add it to DNS or /etc/hosts.")
+    if state.upper() not in ("", "ACTIVE"):
+        notes.append(f"the partition {partition} is {state}.")
+    on_main = addresses[0].is_loopback or addresses[0].is_unspecified
+    return {
+        "VIPU_PARTITION_NAME": partition,
+        "IPUOF_VIPU_API_PARTITION_ID": partition,
+        "IPUOF_VIPU_API_HOST": host,
+        **({"IPUOF_VIPU_API_PORT": port} if port else {}),
+        "VIPU_SERVER_IP": str(network.interface.address.ip if on_main else addresses[0]),
+    }
+
+
+def work_out(pod: Pod) -> Environment:
+    """Only looks."""
+    if not pod.main.is_local:
+        pod.shells.every(lambda shell: shell.connect(), [pod.main])
+    network, settings = survey(pod), pod.settings
+    subnet, gpus = network.interface.address.network, len(pod.main.run(COUNT_GPUS).text.splitlines())
+    notes: list[str] = []
+    variables: dict[str, str] = {}
+    passed_on, cache = [], None
+    # Open MPI reads only IPv4 subnets, and each host must have an address in one.
+    allowed = str(subnet) if subnet.version == 4 and not network.outside else network.interface.name
+    if network.outside:
+        outside = ", ".join(network.outside)
+        notes.append(f"outside {subnet}: {outside}. Every host needs an interface named {network.interface.name}.")
+    if settings.vipu_partition:
+        variables |= _graphcore(pod, settings.vipu_partition, network, notes)
+        cache = pod.path("exec_cache")
+        passed_on += ["TF_CPP_VMODULE=poplar_compiler=0, poplar_executor=0"]
+        passed_on += [*(f"{name}=WARN" for name in _GRAPHCORE_LOGS), "CPATH"]
+        passed_on += [f"TF_POPLAR_FLAGS=--executable_cache_path={cache}"]
+    if gpus:
+        variables["NCCL_SOCKET_IFNAME"] = network.interface.name
+        passed_on.append("NCCL_SOCKET_IFNAME")
+    everywhere = ["--tag-output", "--mca", "btl_tcp_if_include", allowed, "--mca", "oob_tcp_if_include", allowed]
+    variables |= {
+        "HOSTS_LIST": ",".join(map(str, network.addresses.values())),
+        "MPI_GLOBAL_ARGS": _line(everywhere, settings.mpi_global_args),
+        "MPI_LOCAL_ARGS": _line([word for each in passed_on for word in ("-x", each)], settings.mpi_local_args),
+    }
+    return Environment(variables, network, gpus, cache, notes)
+
+
+def make_cache(pod: Pod, environment: Environment) -> None:
+    if environment.cache and (done := pod.main.run(f"mkdir -p {shlex.quote(environment.cache)}")).code:
+        raise Failure(f"cannot make the executable cache: {done.complaint()}.", "Set `home` to a folder of yours.")

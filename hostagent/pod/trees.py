@@ -1,0 +1,134 @@
+"""The folders to sync, the virtual environments in them, and whether a host can take both."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from ..agent.errors import Failure
+from ..fleet.shell import Shell
+from .settings import Pod
+
+_VENV_PLACES = ("", "*/", ".venv/", "*/*/", "*/.venv/", "*/*/.venv/", "*/*/venv/")
+_ASK_BASE = "import os, sys; print(os.uname().machine, '%d.%d' % sys.version_info[:2])"
+_ASK_VENV = """
+import glob, json, os, sys
+def interpreter(script):
+    with open(script, "rb") as file:
+        line = file.readline(4096)
+    return os.fsdecode(line[2:].strip()) if line.startswith(b"#!/") else ""
+scripts = [it for it in glob.glob(glob.escape(sys.prefix) + "/bin/*") if os.path.isfile(it) and os.access(it, os.R_OK)]
+print(json.dumps({
+    "kind": "%s %d.%d" % (os.uname().machine, *sys.version_info[:2]),
+    "base": os.path.realpath(sys.executable),
+    "base_prefix": sys.base_prefix,
+    "uses": [path for path in [*sys.path, *set(map(interpreter, scripts))] if os.path.exists(path)],
+}))
+"""
+
+
+@dataclass(frozen=True)
+class Venv:
+    """As it is on the main host."""
+
+    path: str
+    kind: str
+    base: str
+    base_prefix: str
+    uses: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Trees:
+    folders: Sequence[str]
+    venvs: Sequence[Venv]
+    notes: Sequence[str]
+
+    def holding(self, path: str) -> str | None:
+        return next((folder for folder in self.folders if f"{path}/".startswith(f"{folder}/")), None)
+
+
+def _ask_venv(shell: Shell, path: str) -> dict[str, Any]:
+    done = shell.run(shlex.join([f"{path}/bin/python", "-IB", "-c", _ASK_VENV]))
+    if done.code:
+        raise Failure(f"the virtual environment {path} does not start: {done.complaint()}.")
+    return dict(json.loads(done.text.splitlines()[-1]))
+
+
+def find_trees(pod: Pod) -> Trees:
+    required, optional = (list(map(pod.path, each)) for each in (pod.settings.sync, pod.settings.sync_if_present))
+    look = f'for it in {shlex.join([*required, *optional])}; do [ -d "$it" ] && printf "%s\\0" "$it"; done'
+    present = sorted(set(pod.main.run(look).text.split("\0")) - {""})
+    if missing := [folder for folder in required if folder not in present]:
+        fix = "Make it, mend `home` or `sync`, or move it to `sync_if_present`."
+        raise Failure(f"{pod.main.name} has no folder {', '.join(missing)}.", fix)
+    if present and pod.main.run("command -v rsync").code:
+        raise Failure(f"rsync is not installed on {pod.main.name}.", "Install it.")
+    notes = [f"{folder} is not on {pod.main.name}, so it is left out." for folder in optional if folder not in present]
+    folders = [folder for folder in present if not any(folder.startswith(f"{outer}/") for outer in present)]
+    patterns = " ".join(f"{shlex.quote(it)}/{inner}pyvenv.cfg" for it in folders for inner in _VENV_PLACES)
+    found = pod.main.run(f'for it in {patterns}; do [ -f "$it" ] && printf "%s\\0" "${{it%/*}}"; done').text
+    paths = [path for path in dict.fromkeys(found.split("\0")) if path and not _excluded(path, pod.settings.exclude)]
+    venvs = []
+    for path, answer in zip(paths, pod.shells.each(lambda path: _ask_venv(pod.main, path), paths), strict=True):
+        if isinstance(answer, Failure):
+            notes.append(f"on {pod.main.name} itself, {answer}")
+        else:
+            venvs.append(Venv(path, **answer))
+    return Trees(folders, venvs, notes)
+
+
+def _excluded(path: str, patterns: Sequence[str]) -> bool:
+    folders = [PurePosixPath(path), *PurePosixPath(path).parents]
+    return any(folder.match(pattern) for pattern in patterns if pattern.strip("/.") for folder in folders)
+
+
+def admit(shell: Shell, trees: Trees) -> dict[str, tuple[str, int]]:
+    """Refuse a host that cannot take the trees. Gives each folder's file system, and the bytes free on it."""
+    bases = {venv.base: venv for venv in trees.venvs if not trees.holding(venv.base)}
+    script = f"""
+        command -v rsync >/dev/null && echo yes || echo no
+        for it in {shlex.join(trees.folders)}; do
+            until [ -e "$it" ]; do it=$(dirname "$it"); done
+            if [ -d "$it" ] && [ -w "$it" ]; then df -Pk "$it" | tail -n 1 | grep . || echo; else echo "!$it"; fi
+        done
+        for it in {shlex.join(bases)}; do "$it" -ISB -c {shlex.quote(_ASK_BASE)} 2>/dev/null || echo none; done
+    """
+    try:
+        done = shell.must(script)
+    except Failure:
+        shell.connect()
+        done = shell.must(script)
+    has_rsync, *lines = done.data.decode(errors="replace").splitlines()
+    if done.noise:
+        fix = "Make it print only in interactive shells."
+        raise Failure(f"a login script prints `{done.noise.strip()[:60]}`, which breaks rsync.", fix)
+    if has_rsync != "yes":
+        raise Failure("rsync is not installed.", "Install it there.")
+    room = {}
+    for folder, line in zip(trees.folders, lines, strict=False):
+        if line.startswith("!"):
+            raise Failure(f"{folder} cannot be written: {line[1:]} is not a folder of this user's.", "Make it one.")
+        if len(words := line.split(None, 5)) == 6 and words[3].isdecimal() and words[1] != "0":
+            room[folder] = words[5], int(words[3]) * 1024
+    for venv, kind in zip(bases.values(), lines[len(trees.folders) :], strict=True):
+        if kind != venv.kind:
+            has = "it is not there" if kind == "none" else f"there it is {kind}"
+            also = "" if venv.base_prefix in ("/usr", "/usr/local") else f", or add {venv.base_prefix} to `sync`"
+            cause = f"the virtual environment {venv.path} needs {venv.base} ({venv.kind}), and {has}."
+            raise Failure(cause, f"Install the same Python there{also}.")
+    return room
+
+
+def try_venvs(shell: Shell, trees: Trees) -> None:
+    """Start each environment where it landed."""
+    for venv in trees.venvs:
+        there = _ask_venv(shell, venv.path)
+        if there["kind"] != venv.kind:
+            cause = f"the virtual environment {venv.path} runs Python {there['kind']}, not {venv.kind}."
+            raise Failure(cause, "Install the same Python there.")
+        if lacking := [path for path in venv.uses if path not in there["uses"]]:
+            cause = f"the virtual environment {venv.path} uses {lacking[0]}, which this host lacks."
+            raise Failure(cause, "Add its folder to `sync`.")

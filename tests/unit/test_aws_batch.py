@@ -1,0 +1,286 @@
+"""The aws-batch back end: whole runs against moto, and with botocore's Stubber what moto does not model."""
+
+import re
+import time
+
+import boto3
+import botocore.session
+import pytest
+from botocore.stub import ANY, Stubber
+
+from hostagent.agent.errors import Failure
+from hostagent.config.inventory import Inventory
+from hostagent.experiment.aws.account import Account
+from hostagent.experiment.aws.batch import AwsBatch
+from hostagent.experiment.aws.compute import ENVIRONMENT, Compute
+from hostagent.experiment.aws.settings import FARGATE_SIZES, TAG, Layout
+from hostagent.experiment.backend import Attempt, Hopeless, Setting
+from hostagent.experiment.jobs import plan_jobs
+from hostagent.experiment.spec import Spec
+from tests.experiments import Lab
+
+from .stand_in_batch import aws_environment, serving
+
+pytestmark = pytest.mark.xdist_group("moto")
+
+
+@pytest.fixture(scope="module")
+def moto():
+    with serving() as environment:
+        yield environment
+
+
+@pytest.fixture
+def lab(moto, tmp_path, monkeypatch):
+    for name, value in moto.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    lab = Lab(tmp_path)
+    lab.client = boto3.Session().client
+    return lab
+
+
+def inventory(lab):
+    batch, iam = lab.client("batch"), lab.client("iam")
+    found = {
+        "environments": [
+            it["computeEnvironmentName"] for it in batch.describe_compute_environments()["computeEnvironments"]
+        ],
+        "queues": [it["jobQueueName"] for it in batch.describe_job_queues()["jobQueues"]],
+        "definitions": [
+            it["jobDefinitionArn"] for it in batch.describe_job_definitions(status="ACTIVE")["jobDefinitions"]
+        ],
+        "roles": [
+            it["RoleName"] for it in iam.list_roles()["Roles"] if not it["RoleName"].startswith("AWSServiceRole")
+        ],
+        "profiles": [it["InstanceProfileName"] for it in iam.list_instance_profiles()["InstanceProfiles"]],
+        "buckets": [it["Name"] for it in lab.client("s3").list_buckets()["Buckets"]],
+    }
+    return {kind: sorted(names) for kind, names in found.items() if names}
+
+
+def on_aws(more="", own=""):
+    return f'backend = "aws-batch"\n{more}\n[experiment.aws]\nimage = "example/job"\n{own}'
+
+
+def test_the_life_of_an_experiment_on_fargate(lab):
+    lab.write(
+        on_aws('matrix = { size = [1, 2, 3] }\nresources = { vcpus = 0.5, memory = "1G" }', 'compute = "fargate"')
+    )
+    lab.check_life(started=(lab.folder / "started").read_text, mend=(lab.folder / "mended").touch)
+    assert list(inventory(lab)) == ["buckets"]
+    assert lab.client("s3").list_objects_v2(Bucket=inventory(lab)["buckets"][0])["KeyCount"] == 3
+    lab("cleanup", "--delete-results")
+    assert inventory(lab) == {}
+
+
+def test_the_references_preset_on_ec2_is_tagged_and_made_once(lab):
+    flags, batch = ["--preset", "inferentia-doe"], lab.client("batch")
+    assert "needs a container image" in lab("run", *flags, code=1)["error"]
+    run = lab.run("run", *flags, "--image", "example/bert", code=1)  # there is no /job/startup.sh here
+    assert run.json["counts"] == {"failed": 3}
+    assert run.stderr.index("inf1.2xlarge instances") < run.stderr.index("creating the compute environment")
+    made = inventory(lab)
+    (environment,) = batch.describe_compute_environments()["computeEnvironments"]
+    assert (
+        environment["computeResources"].items()
+        >= {"instanceTypes": ["inf1.2xlarge"], "minvCpus": 0, "maxvCpus": 256}.items()
+    )
+    assert batch.list_tags_for_resource(resourceArn=environment["computeEnvironmentArn"])["tags"] == {
+        TAG: "inferentia-doe"
+    }
+    container = batch.describe_job_definitions(jobDefinitions=made["definitions"])["jobDefinitions"][0][
+        "containerProperties"
+    ]
+    assert container["resourceRequirements"] == [{"type": "VCPU", "value": "4"}, {"type": "MEMORY", "value": "15000"}]
+    assert container["linuxParameters"]["sharedMemorySize"] == 4000
+    assert [device["hostPath"] for device in container["linuxParameters"]["devices"]] == ["/dev/neuron0"]
+    lab("run", *flags, "--image", "example/bert", "--retry-failed", code=1)
+    assert inventory(lab) == made
+    lab("cleanup", *flags, "--delete-results")
+    assert inventory(lab) == {}
+
+
+def test_what_is_the_users_is_used_and_left(lab):
+    batch, s3 = lab.client("batch"), lab.client("s3")
+    role = lab.client("iam").create_role(RoleName="theirs", AssumeRolePolicyDocument="{}")["Role"]["Arn"]
+    batch.create_compute_environment(
+        computeEnvironmentName="hostagent-trial-theirs", type="UNMANAGED", state="ENABLED", serviceRole=role
+    )
+    s3.create_bucket(Bucket="theirs", CreateBucketConfiguration={"LocationConstraint": "us-west-2"})
+    s3.put_object(Bucket="theirs", Key="trial/model", Body=b"weights")
+    before = inventory(lab)
+    own = 'manage_environment = false\ncompute_environment = "hostagent-trial-theirs"\njob_role = "theirs"\nbucket = "theirs"'
+    lab.write(on_aws("", own), 'echo {} >"$HOSTAGENT_RESULT"; sleep 100')("run", "--detach")
+    lab.wait_for(running=1)
+    assert lab("stop")["counts"] == {"stopped": 1}
+    lab("cleanup", "--delete-results")
+    assert inventory(lab) == before
+    assert [it["Key"] for it in s3.list_objects_v2(Bucket="theirs")["Contents"]] == ["trial/model"]
+    batch.delete_compute_environment(computeEnvironment="hostagent-trial-theirs")
+    lab.client("iam").delete_role(RoleName="theirs")
+    s3.delete_object(Bucket="theirs", Key="trial/model")
+    s3.delete_bucket(Bucket="theirs")
+
+
+@pytest.mark.parametrize(
+    ("text", "env", "message"),
+    [
+        (on_aws(), {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "there are no AWS credentials"),
+        (on_aws("", 'queue = "absent"'), {}, "no job queue `absent`"),
+        (on_aws("", 'subnets = ["subnet-00000000"]'), {}, "subnet-00000000"),
+        (on_aws('machines = [{ instance_type = "m5.large", processor = "gpu" }]'), {}, "m5.large has 0 GPUs"),
+    ],
+)
+def test_it_refuses_before_creating_anything(lab, text, env, message):
+    lab.env, before = env, inventory(lab)
+    assert message in lab.write(text)("run", code=1)["error"]
+    assert inventory(lab) == before and not lab.journal.parent.exists()
+
+
+def spec(**more):
+    return Spec.read({"name": "trial", "backend": "aws-batch", "command": "true", "aws": {"image": "job"}} | more)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ({"resources": {"vcpus": 4, "memory": "15000M"}}, 'The nearest is vcpus = 4, memory = "15360M"'),
+        ({"resources": {"vcpus": 3, "memory": "1G"}}, 'The nearest is vcpus = 4, memory = "8192M"'),
+        ({"resources": {"shared_memory": "1G"}}, "no `shared_memory`"),
+        ({"machines": [{"processor": "gpu"}]}, "no GPUs"),
+        ({"machines": [{"processor": "gpu"}], "aws": {}}, "Give the row an `instance_type`"),
+        ({"aws": {"manage_environment": False}}, "Name an existing `queue`"),
+    ],
+)
+def test_what_aws_cannot_run_is_refused_without_asking_it(more, message):
+    with pytest.raises(Failure, match=re.escape(message)):
+        Layout(spec(**{"aws": {"compute": "fargate"}} | more))
+
+
+def test_the_fargate_sizes_are_those_of_botocores_model():
+    text = (
+        botocore.session.get_session()
+        .get_service_model("batch")
+        .shape_for("ResourceRequirement")
+        .members["value"]
+        .documentation
+    )
+    listed = re.findall(r"value = ([0-9.]+)\s+MEMORY = ([0-9, or]+)", re.sub(r"<[^>]+>", "", text))
+    sizes = {float(vcpus): list(map(int, re.findall("[0-9]+", memory))) for vcpus, memory in listed}
+    assert len(sizes) >= 7 and all(
+        list(FARGATE_SIZES[vcpus]) == sizes[vcpus] for vcpus in sizes.keys() & FARGATE_SIZES.keys()
+    )
+
+
+def test_each_row_has_its_queue_and_gpus_are_a_requirement():
+    rows = spec(
+        machines=[
+            {"instance_type": "g5.12xlarge", "processor": "gpu", "processor_count": 4},
+            {"instance_type": "m5.large"},
+        ]
+    )
+    layout = Layout(rows)
+    assert len(set(map(layout.queue, rows.machines))) == len(set(map(layout.environment, rows.machines))) == 2
+    container = layout.definition_request(rows.machines[0], "role", None)["containerProperties"]
+    assert {"type": "GPU", "value": "4"} in container["resourceRequirements"] and "linuxParameters" not in container
+
+
+@pytest.fixture
+def stubbed(monkeypatch, tmp_path):
+    """A back end whose Batch client takes only the calls that a test lists, in that order."""
+    for name, value in aws_environment("http://127.0.0.1:9").items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    backend = AwsBatch(Setting(spec(), tmp_path, tmp_path, "token", Inventory(), None, lambda text: None, {}))
+    backend.account = account = Account(None, None)
+    client = account.client("batch")
+    monkeypatch.setattr(account, "client", lambda service, once=False: client)
+    backend.compute = Compute(account, Layout(backend.spec), lambda text: None)
+    with Stubber(client) as backend.stub:
+        yield backend
+        backend.stub.assert_no_pending_responses()
+
+
+def environment(status, state="ENABLED"):
+    one = {"computeEnvironmentName": "hostagent-trial-e", "computeEnvironmentArn": "arn", "tags": {TAG: "trial"}}
+    return "describe_compute_environments", {
+        "computeEnvironments": [one | {"status": status, "state": state, "statusReason": "no such subnet"}]
+        if status
+        else []
+    }
+
+
+def queue(status, state="ENABLED"):
+    one = {
+        "jobQueueName": "hostagent-trial-q",
+        "jobQueueArn": "arn",
+        "priority": 1,
+        "computeEnvironmentOrder": [],
+        "tags": {TAG: "trial"},
+    }
+    return "describe_job_queues", {"jobQueues": [one | {"status": status, "state": state}] if status else []}
+
+
+def test_teardown_waits_for_each_step_in_order(stubbed):
+    for call in [
+        *(queue("VALID"), environment("VALID"), *[("list_jobs", {"jobSummaryList": []})] * 5),
+        *(queue("VALID"), ("update_job_queue", {}, {"jobQueue": "hostagent-trial-q", "state": "DISABLED"})),
+        *(queue("UPDATING", "DISABLED"), queue("VALID", "DISABLED"), ("delete_job_queue", {})),
+        *(queue("DELETING", "DISABLED"), queue("DELETED", "DISABLED")),
+        *(
+            environment("VALID"),
+            ("update_compute_environment", {}, {"computeEnvironment": "hostagent-trial-e", "state": "DISABLED"}),
+        ),
+        *(environment("UPDATING", "DISABLED"), environment("VALID", "DISABLED"), ("delete_compute_environment", {})),
+        *(environment("DELETING", "DISABLED"), environment(None), ("describe_job_definitions", {"jobDefinitions": []})),
+    ]:
+        stubbed.stub.add_response(*call)
+    assert [it.kind for it in stubbed.compute.remove(dry=False)] == ["job queue", "compute environment"]
+
+
+def test_a_queue_with_anothers_job_is_left(stubbed):
+    for call in (
+        queue("VALID"),
+        environment("VALID"),
+        ("list_jobs", {"jobSummaryList": [{"jobId": "1", "jobName": "hers"}]}),
+    ):
+        stubbed.stub.add_response(*call)
+    with pytest.raises(Failure, match="holds the job hers"):
+        stubbed.compute.remove(dry=False)
+
+
+def test_an_invalid_environment_fails_at_once(stubbed):
+    for call in environment(None), ("create_compute_environment", {}), environment("CREATING"), environment("INVALID"):
+        stubbed.stub.add_response(*call)
+    with pytest.raises(Hopeless, match="INVALID: no such subnet"):
+        stubbed.compute.ensure(ENVIRONMENT, "hostagent-trial-e", lambda: {"type": "MANAGED"})
+
+
+def test_polling_asks_for_a_hundred_jobs_at_a_time(stubbed):
+    ids = [str(number) for number in range(250)]
+    for some in ids[:100], ids[100:200], ids[200:]:
+        common = {
+            "jobName": "x",
+            "jobQueue": "q",
+            "jobDefinition": "d",
+            "startedAt": 0,
+            "status": "RUNNABLE",
+            "statusReason": "CAPACITY",
+        }
+        stubbed.stub.add_response("describe_jobs", {"jobs": [{"jobId": it, **common} for it in some]}, {"jobs": some})
+    seen = stubbed.poll([Attempt(it, 1, "queued", {"id": it}) for it in ids])
+    assert [(it.job, it.state, it.reason) for it in seen] == [(it, "queued", "CAPACITY") for it in ids]
+
+
+def test_only_a_throttled_submission_is_sent_again(stubbed):
+    (job,) = plan_jobs(stubbed.spec)
+    stubbed._definitions[id(job.machine)] = "definition"
+    group = [(job, Attempt(job.name, 1, "submitting", {"queue": "q", "bucket": "b", "sent": 0}))]
+    stubbed.stub.add_client_error("submit_job", "TooManyRequestsException", http_status_code=429)
+    stubbed.stub.add_client_error("submit_job", "ServerException", http_status_code=500)
+    with pytest.raises(Failure, match="ServerException"):
+        stubbed.submit(group)
+    by_name = {"jobQueue": ANY, "filters": [{"name": "JOB_NAME", "values": [f"{job.name}-a1-token"]}]}
+    stubbed.stub.add_response("list_jobs", {"jobSummaryList": []}, by_name)
+    assert [it.state for it in stubbed.poll([group[0][1]])] == ["pending"]
