@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 import sys
@@ -168,7 +169,8 @@ class BuildbotWorker(Role):
     def _start(self, host: Host, unit: str, wait: Callable[[], bool], *, was_active: bool) -> None:
         def stop() -> None:
             host.files.remove(_worker_unit.admitted_mark(unit))
-            host.run(["systemctl", "stop", "--no-block", "--", unit])
+            with contextlib.suppress(Failure):  # a build that it has already taken finishes first
+                _systemd.run_job(host, "stop", unit, 10)
             host.note(f"{unit} is being stopped, so that a host that failed takes no builds")
 
         host.files.remove(_worker_unit.drained_mark(unit))

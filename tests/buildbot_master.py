@@ -35,7 +35,7 @@ class Inbox(BuildbotService):
                 properties=dict(script=(script, "inbox")), builderids=[builder],
             )
 
-factory = util.BuildFactory([steps.ShellCommand(command=["sh", "-ec", util.Property("script")])])
+factory = util.BuildFactory([steps.ShellCommand(command=["sh", "-exc", util.Property("script")])])
 BuildmasterConfig = dict(
     workers=[worker.Worker(name, password) for name, password in WORKERS.items()],
     builders=[util.BuilderConfig(name=name, workernames=[name], factory=factory) for name in WORKERS],

@@ -69,7 +69,7 @@ class Engine:
         self._host = Host(events, self._state, folder)
         self._host._job, self._host._bundle, self._host._is_pending = job, bundle, lambda: self._pending
         self._mask = events.mask
-        self._hides_content = False
+        self._secret_key, self._hides_content = "", False
         self._ids: Counter[str] = Counter()
         self._watchers: dict[str, set[str]] = {}
         self._watchable: dict[str, list[tuple[str, ...]]] = {}
@@ -167,17 +167,14 @@ class Engine:
     @contextmanager
     def _minding_secrets(self, step_id: str) -> Iterator[None]:
         """What a step wrote with a secret may hold one that is no longer known: it gets no diff and no backup."""
-        key, files = f"secret in {step_id}", self._host.files
+        key = self._secret_key = f"secret in {step_id}"
+        files = self._host.files
         self._hides_content = bool(self._state.recall(key))
         if self._hides_content:
             self._host.files = Files()
         try:
             yield
             self._state.remember(key, self._mask.used or None)
-        except Exception:
-            if self._mask.used:
-                self._state.remember(key, True)
-            raise
         finally:
             self._host.files = files
 
@@ -219,6 +216,8 @@ class Engine:
     def _change(self, change: Change, context: _Context, outcome: _Outcome) -> None:
         self._state.owe(context.watched_as)
         if self._applying:
+            if self._mask.used:  # before the action, which a kill may cut short
+                self._state.remember(self._secret_key, True)
             self._events.emit("progress", text=change.description)
             try:
                 change.action()

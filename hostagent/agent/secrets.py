@@ -58,6 +58,8 @@ class Secrets(Mapping[str, str]):
             value = data.decode("utf-8-sig").rstrip("\r\n")
         except UnicodeDecodeError:
             raise Failure(f"{reference} is not UTF-8 text.", "Store it as UTF-8, or in base64.") from None
+        if "\0" in value:
+            raise Failure(f"{reference} is not UTF-8 text: it holds a zero byte.", "Store it as UTF-8, or in base64.")
         if not value.strip():
             raise Failure(f"{reference} is empty.", "Store the value there.")
         return value

@@ -14,9 +14,10 @@ import jinja2
 from ..agent import facts
 from ..agent.errors import Failure, explain
 from ..agent.loader import RoleLoader, parameter_value
+from ..agent.masking import Mask
 from ..agent.paths import bundled_name
 from ..agent.scope import Scope, job_scope
-from ..agent.secrets import check_reference
+from ..agent.secrets import Secrets
 from ..agent.templates import check_syntax, holds_template, is_template, strings_in
 from ..agent.values import Bundled, convert, parameters
 from .steps import Step
@@ -37,28 +38,12 @@ def _ask_host(*_: object) -> None:
 _UnknownFacts = type("facts", (), dict.fromkeys(facts.NAMES, property(_ask_host)))
 
 
-class _UnknownSecrets(Mapping[str, str]):
-    """Their names are known here, and their values are not."""
+class _UnknownSecrets(Secrets):
+    """Their names and addresses are known here, and their values are not."""
 
-    def __init__(self, references: Mapping[str, str], scope: Scope) -> None:
-        self._references, self._scope = references, scope
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._references
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._references)
-
-    def __len__(self) -> int:
-        return len(self._references)
-
-    def __getitem__(self, name: str) -> str:
-        try:
-            reference = check_reference(self._scope.render_text(self._references[name]))
-            if reference.startswith("env:") and not os.environ.get(reference[4:]):
-                raise Failure(f"the environment variable {reference[4:]} is not set here.", "Set it, and run again.")
-        except Failure as failure:
-            raise failure.at(f"the secret `{name}`") from None
+    def _read(self, reference: str) -> str:
+        if reference.startswith("env:") and not os.environ.get(reference[4:]):
+            raise Failure(f"the environment variable {reference[4:]} is not set here.", "Set it, and run again.")
         raise _NeedsHost
 
 
@@ -78,7 +63,8 @@ class Preflight:
     def check(self, job: Mapping[str, Any], *, certain: bool = True) -> None:
         self._captured = {}
         scope = partial(job_scope, job, self._captured, facts=_UnknownFacts())
-        self._walk(job["steps"], scope(secrets=_UnknownSecrets(job["secrets"], scope())), certain=certain)
+        secrets = _UnknownSecrets(job, scope().render_text, Mask(), lambda _: None)
+        self._walk(job["steps"], scope(secrets=secrets), certain=certain)
 
     def environment_secrets(self, job: Mapping[str, Any]) -> dict[str, str]:
         """For each `env:` secret that the job may use, its environment variable."""

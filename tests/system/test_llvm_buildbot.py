@@ -17,7 +17,7 @@ _WHEEL = {
 }
 BUILD = """
 test -d "$TENSORFLOW_AOT_PATH/xla_aot_runtime_src"; test -f "$TENSORFLOW_API_PATH/lib/libtensorflow.so"
-test -d /tmp/tf-aot/tensorflow; test -d /var/lib/buildbot/.local/lib/python3.7/tensorflow
+test -d /tmp/tf-aot/site-packages/tensorflow; test -d /var/lib/buildbot/.local/lib/python3.7/site-packages/tensorflow
 python -c 'import tensorflow, distutils'
 echo 'int main() {}' > a.cpp; g++ -m32 a.cpp; ld --version | grep gold; ld.bfd --version; cmake --version; ninja --version
 touch "$TENSORFLOW_API_PATH/mine" /var/lib/buildbot/workers/b/mine
