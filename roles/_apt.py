@@ -108,6 +108,9 @@ class Apt:
         for pattern, fix in _PERMANENT.items():
             if re.search(pattern, output):
                 raise CommandFailed(_briefly(result), fix=fix)
+        if dated := re.search(r"Release file for \S+ is (not valid yet|expired)", output):
+            # Just after a boot, the clock may be about to be set.
+            raise Transient(f"{dated[0]}.", f"Check the host's clock, which says {time.ctime()}, or else that mirror.")
         if trouble := _MIRROR_TROUBLE.findall(output):
             _refreshed.pop(self.host, None)  # the mirror may have moved on since the lists were fetched
             raise Transient(" ".join(trouble[-1].split()), "Check that repository, and the host's network.")

@@ -3,6 +3,7 @@
 This file's text is sent ahead of every job, so it imports only the standard library.
 """
 
+import contextlib
 import fcntl
 import hashlib
 import json
@@ -80,6 +81,7 @@ def _receive(folder: str) -> None:
     import zipfile
 
     draft = tempfile.mkdtemp(prefix=".draft-", dir=os.path.dirname(folder))
+    cache = os.open(os.path.dirname(folder), os.O_RDONLY)
     try:
         _keep_while_running(draft)
         with tempfile.TemporaryFile(dir=draft) as archive:
@@ -90,25 +92,40 @@ def _receive(folder: str) -> None:
             zipfile.ZipFile(archive).extractall(draft)
         if digest_of_folder(draft) != os.path.basename(folder):
             raise OSError(0, "a file changed while it was being sent")
+        fcntl.flock(cache, fcntl.LOCK_EX)
         if digest_of_folder(folder) != os.path.basename(folder):  # another run may have got there first
-            shutil.rmtree(folder, ignore_errors=True)
+            _discard(folder)
             os.rename(draft, folder)
     finally:
+        os.close(cache)
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _prune() -> None:
+def _discard(path: str) -> None:
     import shutil
 
-    for entry in sorted(os.scandir(BUNDLES), key=lambda entry: entry.stat().st_mtime)[:-_KEPT_BUNDLES]:
-        descriptor = os.open(entry.path, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(entry.path, ignore_errors=True)
-        except BlockingIOError:
-            pass  # a run is using it
-        finally:
-            os.close(descriptor)
+    if os.path.isdir(path):
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        os.unlink(path)
+
+
+def _prune() -> None:
+    """Drafts that killed runs left go before any bundle."""
+
+    def worth(entry: os.DirEntry[str]) -> tuple[bool, float]:
+        return not entry.name.startswith("."), entry.stat().st_mtime
+
+    with contextlib.suppress(FileNotFoundError):  # another run is at it too
+        for entry in sorted(os.scandir(BUNDLES), key=worth)[:-_KEPT_BUNDLES]:
+            descriptor = os.open(entry.path, os.O_RDONLY)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _discard(entry.path)
+            except BlockingIOError:
+                pass  # a run is using it
+            finally:
+                os.close(descriptor)
 
 
 def _run(cache: str, request: dict[str, Any]) -> None:

@@ -50,12 +50,12 @@ class Mirror:
         )
         self.publish()
 
-    def publish(self, suite="stable", origin="tests"):
+    def publish(self, suite="stable", origin="tests", date=None):
         index = "\n".join(self._entries).encode()
         (self.folder / "Packages").write_bytes(index)
         checksum = f"SHA256:\n {hashlib.sha256(index).hexdigest()} {len(index)} Packages\n"
         (self.folder / "Release").write_text(
-            f"Origin: {origin}\nSuite: {suite}\nDate: {formatdate(usegmt=True)}\n{checksum}"
+            f"Origin: {origin}\nSuite: {suite}\nDate: {formatdate(date, usegmt=True)}\n{checksum}"
         )
         if self.signer:
             self.signer.gpg("--yes", "--clearsign", "--output", self.folder / "InRelease", self.folder / "Release")

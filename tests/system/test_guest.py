@@ -6,6 +6,7 @@ import tarfile
 import pytest
 
 from hostagent.fleet.throwaway.image import CannotBoot
+from tests import cli
 
 from .apt_mirror import Mirror
 from .guest import DISKS, Guest
@@ -179,6 +180,35 @@ def test_a_stripe_with_one_blank_disk_is_made_again_and_one_disk_needs_none(gues
     guest.sh(f"blkdiscard -fz {disk('spare')}")
     guest.provision(step("scratch_disk", path="/one", type="xfs", disks=["*_spare"]))
     guest.sh("findmnt -M /one -t xfs | grep nvme")
+
+
+def test_a_clock_that_jumps_during_a_run(guest):
+    for number, jump in enumerate(("-10 years", "+20 years", "-10 years")):
+        config = step("file", id="setting", path="/setting", content=str(number))
+        config += step("command", run=["date", "-s", jump], watch=["setting"])
+        config += step("command", run="sleep 1; cp /setting /applied", timeout=60, watch=["setting"])
+        assert 1 < guest.provision(config).host["steps"][-1]["seconds"] < 60
+        assert guest.sh("cat /applied") == str(number) and guest.provision(config).changes == []
+    assert guest.sh("cat /var/lib/hostagent/backups/setting/*") == "01"
+    assert guest.ask("status").host["last_run"]["status"] == "ok"
+
+
+def test_a_power_cut_that_loses_the_page_cache(guest):
+    """The bundle is new and was never synced, and the watcher has not run."""
+    config = step("file", id="setting", path="/setting", content="{{ 'new' * 500000 }}")
+    config += step(
+        "command", run="test -e /go || { touch /reached; sleep 600; }; cp /setting /applied", watch=["setting"]
+    )
+    guest.sh("rm -r /var/lib/hostagent/bundles; sync")
+    run = cli.start("provision", *guest.flags(), "--config", guest.config(config))
+    guest.wait_until("test -e /reached", 120)
+    guest.cut_power()
+    run.kill()
+    run.communicate()
+    guest.boot()
+    assert guest.sh("touch /go; wc -c < /setting") == "1500000"
+    guest.provision(config)
+    guest.sh("cmp /setting /applied")
 
 
 SMI = """#!/bin/sh
