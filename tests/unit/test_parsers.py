@@ -1,0 +1,151 @@
+"""Fuzz the parsers that we wrote, and hold text against the programs that read it."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import subprocess
+
+import pytest
+from hostagent.roles import _apt, _dnf, _dpkg, _fstab, _openpgp, alternatives
+from hostagent.roles.line import Line
+from hostagent.roles.timer import Timer
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hostagent import Failure, Size
+from hostagent.agent.gpus import parse_query
+from hostagent.agent.loader import RoleLoader
+from hostagent.agent.mounts import parse_mountinfo
+from hostagent.agent.values import convert, is_required, parameters
+from hostagent.config.inventory import destination, expand
+from tests.system.apt_mirror import Signer
+
+PIECES = [*" \t\n\r'\"$%-\\#:,=*[]()|/.@é日²٣", "\\040", "0", "1", "9" * 400, "4G", "a", "/a", "unlimited", "http://"]
+TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=20)
+NASTY = TEXT | st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
+NAME = NASTY.map(lambda text: text.replace("/", "")).filter(lambda name: name not in ("", ".", "..") and len(name) < 50)
+few = settings(max_examples=40)
+
+
+@pytest.mark.parametrize(
+    "parse",
+    [
+        *(Size.parse, destination, expand, parse_query, _dpkg.parse_choices, _apt.parse_policy, _dnf.parse_listing),
+        *(_fstab.entries, alternatives.parse_query, lambda text: _openpgp.keys(text.encode())),
+    ],
+)
+@given(text=NASTY)
+def test_a_parser_answers_or_explains(parse, text):
+    with contextlib.suppress(Failure):
+        assert parse(text) is not None
+
+
+VALID = {
+    "apt_repo": {"name": "a", "url": "http://a", "key": "/k", "fingerprint": "A" * 40},
+    "benchmark_tuning": {},
+    "kernel_module": {"name": "a"},
+    "limits": {"values": {"nofile": 1}},
+    "line": {"path": "/a", "line": "a"},
+    "mount": {"path": "/a", "source": "/b"},
+    "nvidia": {},
+    "packages": {},
+    "reboot": {},
+    "scratch_disk": {"path": "/a"},
+    "sudoers": {"name": "a", "user": "a", "commands": ["ALL"]},
+    "swap": {},
+    "sysctl": {"values": {"a.b": 1}},
+    "timer": {"name": "a", "run": "a", "schedule": "daily"},
+    "tmpfs": {"path": "/a"},
+}
+KEYS = st.sampled_from(["memlock", "nofile", "a.b"]) | NASTY
+VALUES = NASTY | st.integers() | st.booleans() | st.lists(NASTY, max_size=2) | st.dictionaries(KEYS, NASTY, max_size=2)
+
+
+@pytest.mark.parametrize("name", VALID)
+@few
+@given(data=st.data())
+def test_a_role_takes_any_value_or_explains(name, data):
+    role = RoleLoader().load(name)
+    assert {field.name for field in dataclasses.fields(role) if is_required(field)} <= set(VALID[name])
+    written = VALID[name] | {data.draw(st.sampled_from(sorted(parameters(role)))): data.draw(VALUES)}
+    with contextlib.suppress(Failure):
+        values = {key: convert(value, parameters(role)[key], lambda path, _: path) for key, value in written.items()}
+        assert isinstance(role(**values).subject(), str)
+
+
+@few
+@given(NAME, NAME)
+def test_util_linux_reads_fstab_as_it_was_meant(tmp_path_factory, source, path):
+    table = tmp_path_factory.getbasetemp() / "fstab"
+    table.write_bytes(_fstab.with_entry("", _fstab.Entry(f"/{source}", f"/{path}", "none", ("bind",))).encode())
+    shown = subprocess.run(
+        ["findmnt", "--json", "--tab-file", table], capture_output=True, env={"LC_ALL": "C.UTF-8", "PATH": os.defpath}
+    )
+    (entry,) = json.loads(shown.stdout)["filesystems"]
+    assert (entry["source"], entry["target"]) == (f"/{source}", f"/{path}")
+
+
+@given(NAME)
+def test_any_path_survives_the_mount_table(name):
+    escaped = "".join(f"\\{ord(letter):03o}" if letter in " \t\n\\" else letter for letter in name)
+    (mount,) = parse_mountinfo(f"1 0 8:1 / /{escaped} rw - tmpfs {escaped} rw\n")
+    assert (mount.path, mount.source) == (f"/{name}", name)
+
+
+@few
+@given(NASTY, NASTY)
+def test_a_timers_words_reach_its_command(word, value):
+    timer = Timer(
+        name="a", schedule="daily", run=("sh", "-c", 'printf "%s|%s" "$1" "$V"', "sh", word), env={"V": value}
+    )
+    said = subprocess.run(["bash", "-c", 'eval "$(cat)"'], input=timer.script().encode(), capture_output=True).stdout
+    assert said.decode() == f"{word}|{value}"
+
+
+ONE_LINE = NASTY.filter(lambda text: not set(text) & set("\r\n\ufeff"))
+
+
+@given(st.lists(ONE_LINE), st.sampled_from(["\n", "\r\n"]), ONE_LINE, NASTY)
+def test_a_line_or_block_goes_in_once_and_comes_out_whole(lines, end, line, block):
+    text = "".join(other + end for other in lines if other != line)
+    for role in Line(path="/a", line=line), Line(path="/a", block=block, marker="m"):
+        edited = role.edited(text)
+        assert edited.startswith(text) and edited != text and role.edited(edited) == edited
+        assert dataclasses.replace(role, state="absent").edited(edited) == text
+
+
+@pytest.mark.parametrize(
+    ("given_", "old", "new"),
+    [
+        ({"line": "a=2", "match": "^a="}, "a=0\nb\na=1\n", "a=2\nb\n"),
+        ({"line": "a"}, "b", "b\na\n"),
+        ({"line": "a"}, "\ufeffa\r\nb\r\na\r\n", "\ufeffa\r\nb\r\na\r\n"),
+        ({"line": "a", "before": "^Match"}, "x\nMatch 1\nMatch 2\n", "x\na\nMatch 1\nMatch 2\n"),
+        ({"line": "a", "after": "^x"}, "x\nx\ny\n", "x\nx\na\ny\n"),
+        ({"match": "^#", "state": "absent"}, "#a\nb\n#c", "b\n"),
+    ],
+)
+def test_where_a_line_goes(given_, old, new):
+    assert Line(path="/a", **given_).edited(old) == new
+
+
+@pytest.fixture(scope="module", params=["ed25519", "rsa2048"])
+def signer(request, tmp_path_factory):
+    return Signer(tmp_path_factory.mktemp("gpg") / "home", request.param)
+
+
+def test_fingerprints_agree_with_gpg(signer):
+    saved = "\ufeffOur key:\r\n" + signer.armoured.replace("\n", "\r\n")
+    for data in signer.binary, signer.armoured.encode(), saved.encode():
+        assert _openpgp.keys(data) == {signer.fingerprint: signer.binary}
+    with pytest.raises(Failure, match="private key"):
+        _openpgp.keys(signer.gpg("--armor", "--export-secret-keys"))
+
+
+@given(data=st.data())
+def test_a_damaged_key_is_refused_or_split_without_loss(signer, data):
+    at, noise = data.draw(st.integers(0, len(signer.binary))), data.draw(st.binary(max_size=4))
+    damaged = signer.binary[:at] + noise + signer.binary[at + data.draw(st.integers(0, 400)) :]
+    with contextlib.suppress(Failure):
+        assert len(b"".join(_openpgp.keys(damaged).values())) <= len(damaged)
