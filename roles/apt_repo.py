@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import quote, urlsplit
 
-from hostagent import Bundled, Change, Failure, Host, Missing, Role, Transient
+from hostagent import Bundled, Change, Failure, Host, Missing, Role
 
-from . import _edit, _openpgp
+from . import _edit, _openpgp, _urls
 from ._apt import Apt
 
 _SOURCES = "/etc/apt/sources.list.d"
 _TRIAL = "/var/lib/hostagent/apt-trial"
 _NO_CACHE = "-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache="
-_URL_SYNTAX = "%/:[]~+=&?$(),;@!*'"
 _LARGEST_KEY = 4 << 20
 _HEAD = "# Written by hostagent's `apt_repo` role.\n"
 
@@ -72,6 +71,8 @@ class AptRepo(Role):
             self.check_given([])
         if not re.fullmatch(r"[a-z][a-z0-9+]*:(//[^\s/@\[\]]*|//\[[0-9a-f:]+\][0-9:]*)?(/(?!/).*)?", self.url):
             raise Failure("`url` is not a plain URL.", "Write https://host/path, with any password in auth.conf.d.")
+        if "://" in (self.key or ""):
+            _urls.check(self.key or "")
         for word in (*self._listed_suites(), *self.components, *self.architectures, *self.pins):
             if not re.fullmatch(r"[\w.+~:*?/=()$-]+", word, re.ASCII):
                 raise Failure(f"{word!r} is not a suite, component, architecture or pin.", "Write one word an entry.")
@@ -106,7 +107,7 @@ class AptRepo(Role):
         suites = self._listed_suites() or [host.facts.os.codename]
         fields = {
             "Types": "deb deb-src" if self.sources else "deb",
-            "URIs": quote(self.url, safe=_URL_SYNTAX),
+            "URIs": quote(self.url, safe="%/:[]~+=&?$(),;@!*'"),
             "Suites": " ".join(suites),
             "Components": " ".join(self.components or ([] if suites[0].endswith("/") else ["main"])),
             "Architectures": " ".join(self.architectures),
@@ -136,7 +137,7 @@ class AptRepo(Role):
     def _key(self, host: Host) -> bytes:
         location = self.key or ""
         if "://" in location:
-            data = host.retry(partial(_fetch, location))
+            data = host.retry(partial(_fetch, host, location))
         elif not Path(location).is_file():
             raise Missing(f"the key {location} does not exist.", "Make it in an earlier step.")
         else:
@@ -187,14 +188,9 @@ class AptRepo(Role):
             raise Failure(f"the repository {misspelt[0]}.", "Check `components`.")
 
 
-def _fetch(url: str) -> bytes:
-    import http.client
-    import urllib.error
-    import urllib.request
-
-    try:
-        with urllib.request.urlopen(quote(url, safe=_URL_SYNTAX), timeout=30) as reply:
-            return bytes(reply.read(_LARGEST_KEY))
-    except (OSError, http.client.HTTPException) as error:
-        lasting = isinstance(error, urllib.error.HTTPError) and error.code < 500 and error.code not in (408, 429)
-        raise (Failure if lasting else Transient)(f"cannot fetch {url}: {error}.", "Check `key`.") from None
+def _fetch(host: Host, url: str) -> bytes:
+    data = b""
+    with host.open_url(url) as body:
+        while len(data) < _LARGEST_KEY and (chunk := body.read()):
+            data += chunk
+    return data

@@ -51,8 +51,9 @@ class Timer(Role):
         _edit.check_name(self.name, "_-.")
         if self.state != "absent" and not (self.run and self.schedule.strip()):
             self.check_given([])
-        if not re.fullmatch(r"[\w *:/,.~+-]*", self.schedule):
-            raise self._bad_schedule()
+        if not re.fullmatch(r"[\w *:/,.~+-]*", self.schedule) or len(self.schedule.split()) > 4:
+            fix = 'Write systemd\'s form, not cron\'s: "daily", "Mon *-*-* 03:00" or "*:0/15".'
+            raise Failure(f"{self.schedule!r} is not a schedule.", fix)
         if not re.fullmatch(r"\w[\w.-]*", self.user) or self.timeout <= 0 or self.jitter < 0:
             raise Failure("`user` must be a name, `timeout` above 0, and `jitter` 0 or more.", "Mend that.")
         for name in self.env:
@@ -68,13 +69,8 @@ class Timer(Role):
             yield from (Absent(path=path) for path in (timer, service, script))
             return
         host.uid(self.user)
-        check = ["systemd-analyze", "calendar", "--", self.schedule]
-        if (
-            host.files.read_text(timer) != self._timer()
-            and host.which(check[0])
-            and not host.run(check, check=False).ok
-        ):
-            raise self._bad_schedule()
+        if host.files.read_text(timer) != self._timer():
+            _systemd.check_schedule(host, self.schedule)
         yield File(path=script, content=self.script(), owner="0", mode=0o600)
         yield File(path=service, content=self._service(script), owner="0", mode=0o644)
         yield Watched(File(path=timer, content=self._timer(), owner="0", mode=0o644))
@@ -106,7 +102,3 @@ class Timer(Role):
             f"OnCalendar={self.schedule}\nAccuracySec=1s\nRandomizedDelaySec={self.jitter}\n"
             f"Persistent={'yes' if self.catch_up else 'no'}\n\n[Install]\nWantedBy=timers.target\n"
         )
-
-    def _bad_schedule(self) -> Failure:
-        fix = 'Write systemd\'s form, not cron\'s: "daily", "Mon *-*-* 03:00" or "*:0/15".'
-        return Failure(f"{self.schedule!r} is not a schedule.", fix)

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from .errors import Failure, nearest
 
-_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*(?:(%)|([kmgtp])(?:i?b|i)?|b)?", re.IGNORECASE)
+_SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]+)?)\s*(?:(%)|([kmgtp])(?:i?b|i)?|b)?", re.IGNORECASE)
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -207,6 +207,8 @@ def _convert_scalar(value: Any, hint: Any, loose: bool) -> Any:
     wanted = {str: "text", bool: "true or false", int: "a whole number", float: "a number"}.get(hint)
     if wanted is None:
         raise Failure(f"the role declares the type {hint}, which TOML cannot give.", "Declare str, int, or a list.")
+    if isinstance(value, str) and "\0" in value and hint is str:
+        raise Failure(f"{show(value)} holds a NUL character.", "Remove it. Binary content belongs in a `source` file.")
     if type(value) is hint or (hint is float and type(value) is int):
         return hint(value)
     if loose and isinstance(value, str | int | float):
