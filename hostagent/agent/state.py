@@ -63,7 +63,9 @@ class State:
 
     def _save(self) -> None:
         if not self._read_only:
-            stored.save(self._path, {"schema": SCHEMA, "owed": self._owed, "remembered": self._remembered}, 0o600)
+            # On one line, as only then is json fast, and this is written twice for each watched change.
+            document = {"schema": SCHEMA, "owed": self._owed, "remembered": self._remembered}
+            stored.save(self._path, document, 0o600, indent=None)
 
 
 def _is_well_formed(document: Mapping[str, Any]) -> bool:

@@ -34,5 +34,5 @@ def load(path: Path, schema: int) -> dict[str, Any] | None:
     return dict(document)
 
 
-def save(path: Path, document: dict[str, Any], mode: int) -> None:
-    Files().write(str(path), json.dumps(document, indent=1) + "\n", mode=mode)
+def save(path: Path, document: dict[str, Any], mode: int, indent: int | None = 1) -> None:
+    Files().write(str(path), json.dumps(document, indent=indent) + "\n", mode=mode)
