@@ -38,7 +38,7 @@ class Nvidia(Role):
     nvidia_fs: bool = False
     """Also the module for GPUDirect Storage, from NVIDIA's repository."""
     reboot: bool = False
-    """Reboot, once, if the driver cannot start without that. Otherwise the step fails and says so."""
+    """Act as a `reboot` step after the driver is installed. Without it, a driver that needs a reboot fails the step."""
 
     def changes(self, host: Host) -> Iterator[Change | Role | Watched]:
         if not host.facts.gpus:

@@ -48,6 +48,8 @@ def parse_toml(text: str) -> dict[str, Any]:
 def _hint(text: str, error: str) -> str:
     number = error.partition("at line ")[2].partition(",")[0]
     line = text.split("\n")[int(number) - 1].strip() if number.isdecimal() else ""
+    if "\r" in line:
+        return "Its lines end in a carriage return alone: save it with Unix or Windows line ends."
     if odd := next((character for character in line if character in "\u201c\u201d\u2018\u2019\u00a0\0"), None):
         return f"That line holds U+{ord(odd):04X}: type plain quotes and spaces, and save the file as UTF-8."
     if "\\" in line:
