@@ -132,7 +132,7 @@ def test_timer(shared):
         shared.attempt("grep -rs 'a $b' /etc || systemctl show hostagent-timer-tick | grep 'a $b'", user="bot").stdout
         == ""
     )
-    assert "not cron's" in shared.refuses(step("timer", name="cron", run="true", schedule="0 3 * * *"))
+    assert "not cron's" in shared.provision(step("timer", name="cron", run="true", schedule="0 3 * * *"), code=1).stderr
     shared.provision(step("timer", name="tick", state="absent"))
     assert shared.sh("find /etc -name '*tick*'; systemctl list-timers --no-legend 'hostagent-*'") == ""
 
