@@ -63,7 +63,9 @@ def test_a_table_of_hosts_in_another_case_or_with_another_separator(saved, text)
     assert read_host_list(str(saved(text)), ()) == (["10.0.0.1"], ["bot-2 (terminated)"])
 
 
-@pytest.mark.parametrize(("text", "said"), [(CONFIG.replace("\n", "\r"), "carriage return"), (CONFIG.replace('"', "\u201c"), "U.201C")])
+@pytest.mark.parametrize(
+    ("text", "said"), [(CONFIG.replace("\n", "\r"), "carriage return"), (CONFIG.replace('"', "\u201c"), "U.201C")]
+)
 def test_a_configuration_that_toml_forbids_says_why(saved, text, said):
     with pytest.raises(Failure, match=said):
         read_toml(saved(text))
