@@ -76,7 +76,7 @@ def test_mount_of_a_disk(guest):
     assert "format = true" in guest.refuses(step("mount", path="/data é", source=disk("data")))
     guest.check_contract(
         step("mount", path="/data é", source=disk("data"), format=True, options="noatime", owner="daemon"),
-        holds="findmnt -M '/data é' -t ext4 -O noatime; test $(stat -c %U '/data é') = daemon; grep '^UUID=.* /data' /etc/fstab",
+        holds="findmnt -M '/data é' -t ext4 | grep noatime; test $(stat -c %U '/data é') = daemon; grep '^UUID=.* /data' /etc/fstab",
         breaks=["touch '/data é/kept'; umount '/data é'", "mount -o remount,relatime,atime '/data é'"],
     )
     assert "holds ext4, not xfs" in guest.refuses(

@@ -41,7 +41,7 @@ CONVERGED = """
     test -z "$(dpkg --audit)$(dpkg --verify alpha beta)"; test -e /configured -a -e /usr/share/beta/199
     test "$(id -nG bot)" = 'bot builders'; pwck -qr; grpck -r
     test "$(stat -c %U /b /srv/work /home/bot /home/bot/.ssh/authorized_keys | uniq)" = bot
-    test $(grep -c -e ' /b ' -e ' /mnt/work ' /proc/self/mountinfo) = 2 -a $(wc -l < /etc/fstab) = 3; findmnt -M /mnt/work -O nosuid
+    test $(grep -c -e ' /b ' -e ' /mnt/work ' /proc/self/mountinfo) = 2 -a $(wc -l < /etc/fstab) = 3; findmnt -M /mnt/work | grep nosuid
     test "$(xargs < /etc/shared.conf)" = 'theirs ours = 1'; runuser -u bot -- sudo -n id
     systemctl is-active hostagent-timer-tidy.timer; /usr/local/bin/tool
     test -z "$(find /etc /home /srv /usr/local /var/lib/hostagent -name '.hostagent-*')"
