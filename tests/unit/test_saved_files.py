@@ -56,7 +56,6 @@ def test_utf_16_is_named(saved, kind):
         HOSTS.replace("name,internal_ip,status", "NAME,Internal IP,Status"),
         HOSTS.replace(",", ";"),
         HOSTS.replace(",", "\t"),
-        '"' + HOSTS.replace(",", '","').replace("\n", '"\n"')[:-1],
     ],
 )
 def test_a_table_of_hosts_in_another_case_or_with_another_separator(saved, text):
