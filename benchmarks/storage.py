@@ -48,9 +48,8 @@ def _settled(runner: Runner, case: Case) -> Case:
 
 def _report(case: Case, tools: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
     samples = interleaved(tools, _ROUNDS)
-    print(
-        f"{case.dirs[0]} {case.name} ({case.engine}, {case.threads} x {case.queue_depth}, {buffer_bytes(case) >> 20} MiB)"
-    )
+    settings = f"{case.engine}, {case.threads} x {case.queue_depth}, {buffer_bytes(case) >> 20} MiB"
+    print(f"{case.dirs[0]} {case.name} ({settings})")
     first = next(iter(samples.values()))
     for name, figures in samples.items():
         print(f"  {name:<20} {statistics.median(figures):>8,.0f} MiB/s   ours/this {ratio(first, figures)}", flush=True)

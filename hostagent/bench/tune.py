@@ -12,12 +12,11 @@ from .deepspeed import aio_block
 from .results import Document
 from .runner import Runner
 from .suite import new_document
-from .verdict import verdicts
 
 T = TypeVar("T")
 # Each round keeps this share, and gives those it keeps longer.
 _KEPT_ONE_IN, _LONGER = 3, 2
-_FIRST_SHARE_OF_A_SAMPLE = 0.08
+_FIRST_SHARE_OF_A_SAMPLE = 0.04
 
 
 def successive_halving(field: Sequence[T], speed: Callable[[T, float], float], seconds: float) -> T:
@@ -50,9 +49,7 @@ def tune(runner: Runner, cases: Sequence[Case]) -> Document:
 
     winner = successive_halving(field, speed, field[0].seconds * _FIRST_SHARE_OF_A_SAMPLE)
     # Measured afresh: the winner's own figures from the race include its luck.
-    finals = [(case, runner.run(case)) for case in (replace(winner, op=op) for op in operations)]
-    document["results"] = [result for _, result in finals]
-    document["verdicts"] = list(verdicts(runner, finals))
+    document["results"] = [runner.run(replace(winner, op=op)) for op in operations]
     first = document["results"][0]
     winner = replace(winner, **{name: first[name] for name in ("engine", "threads", "queue_depth")})
     works = all(result["status"] == "ok" for result in document["results"])

@@ -28,6 +28,10 @@ def _present(subject: Subject) -> list[gpus.Gpu]:
 
 
 def _driver_fix(subject: Subject) -> str:
+    return f"Add an `nvidia` step, or do it by hand. {_driver_command(subject)}"
+
+
+def _driver_command(subject: Subject) -> str:
     if "ubuntu" in subject.facts.os.like:
         return (
             f"Run, then reboot: {install_packages('ubuntu-drivers-common', '')} && {as_root('ubuntu-drivers install')}"

@@ -1,14 +1,12 @@
 """A sweep on a terminal: block sizes down, depths across."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ..agent.values import Size
 from .benchmark import figure
+from .grids import Result, grids
 from .terminal import Terminal
 
-Result = Mapping[str, Any]
-_SETTINGS = ("engine", "op", "pattern", "threads", "processes", "submit", "overlap", "size", "target", "torch_format")
 _SHADES = " .:+#"
 # 256-colour backgrounds, from dark blue to yellow.
 _COLOURS = (17, 24, 30, 71, 184)
@@ -17,17 +15,7 @@ _WIDTH = 10
 
 def show_heat_maps(terminal: Terminal, results: Sequence[Result]) -> None:
     """One map for each combination of the other settings, all on one scale."""
-    across = "queue_depth" if len({result["queue_depth"] for result in results}) > 1 else "threads"
-    varied = [name for name in _SETTINGS if name != across and len({result.get(name) for result in results}) > 1]
-    maps: dict[str, dict[tuple[int, int], Result]] = {}
-    for result in results:
-        title = ", ".join(
-            [
-                f"{result['engine']} {result['op']}",
-                *(f"{name} {result.get(name)}" for name in varied if name not in _SETTINGS[:2]),
-            ]
-        )
-        maps.setdefault(title, {})[result["block_size"], result[across] or 0] = result
+    across, maps = grids(results)
     best = max((result["mib_per_s"] or 0 for result in results), default=0)
     for title, cells in maps.items():
         columns = sorted({column for _, column in cells})

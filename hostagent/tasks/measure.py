@@ -97,7 +97,7 @@ def tune(call: Call, flags: CaseFlags) -> int:
 
     threads = sorted({1, min(len(os.sched_getaffinity(0)), 8)})
     operations = ["read"] if flags.file else ["read", "write"]
-    defaults: dict[str, list[Any]] = {**DEFAULT_AXES, "op": operations, "threads": threads, "repeats": [6]}
+    defaults: dict[str, list[Any]] = {**DEFAULT_AXES, "op": operations, "threads": threads}
     cases = flags.cases(**defaults)
     if call.dry:
         return list_cases(call, cases)
