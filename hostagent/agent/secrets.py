@@ -55,13 +55,15 @@ class Secrets(Mapping[str, str]):
             raise Failure(f"{reference} is larger than 1 MiB.", "Fetch it with a `download` step.")
         try:
             # Editors and `echo` add a line end, which is never part of a password.
-            value = data.decode("utf-8-sig").rstrip("\r\n")
+            value = re.sub(r"[\r\n]\s*\Z", "", data.decode("utf-8-sig"))
         except UnicodeDecodeError:
             raise Failure(f"{reference} is not UTF-8 text.", "Store it as UTF-8, or in base64.") from None
         if "\0" in value:
             raise Failure(f"{reference} is not UTF-8 text: it holds a zero byte.", "Store it as UTF-8, or in base64.")
         if not value.strip():
             raise Failure(f"{reference} is empty.", "Store the value there.")
+        if value != value.strip():
+            self._tell(f"{reference} starts or ends with white space, which counts as part of the secret")
         return value
 
     def _fetch(self, reference: str) -> bytes:

@@ -133,10 +133,15 @@ def test_a_secret_that_cannot_be_read_says_why(cloud, on, provider, reference, f
         read(reference)
 
 
-@pytest.mark.parametrize("saved", [b"a b", b"a b\n", b"a b\r\n", b"\xef\xbb\xbfa b\r\n\r\n"])
+@pytest.mark.parametrize("saved", [b"a b", b"a b\n", b"a b\r\n", b"a b\n  \n", b"\xef\xbb\xbfa b\r\n\r\n"])
 def test_a_secret_saved_by_any_editor_is_the_same(tmp_path, saved):
     (tmp_path / "it").write_bytes(saved)
     assert read(f"file:{tmp_path}/it") == "a b"
+
+
+def test_a_space_at_a_secrets_end_is_kept_and_pointed_out(tmp_path, capsys):
+    (tmp_path / "it").write_text("a b \n")
+    assert read(f"file:{tmp_path}/it") == "a b " and "ends with white space" in capsys.readouterr().out
 
 
 def test_credentials_do_not_follow_a_redirect(cloud, on):
