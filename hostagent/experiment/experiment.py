@@ -26,6 +26,9 @@ _PATIENCE_SECONDS = 300
 def revised(saved: Mapping[str, Any] | None, written: Mapping[str, Any], flags: Mapping[str, Any]) -> dict[str, Any]:
     """The state's document for a run of the table `written`. Jobs must stay where they can be found."""
     experiment = {**written, **flags}
+    for key, flag, backend in ("hosts", "--hosts", "ssh"), ("aws", "--image", "aws-batch"):
+        if key in flags and (chosen := _place(experiment)[0]) != backend:
+            raise Failure(f"{flag} is for the {backend} back end, and this is {chosen}.", f"Add --backend {backend}.")
     if saved and _place(saved["experiment"]) != _place(experiment):
         if saved.get("in_use"):
             before = " ".join(filter(None, _place(saved["experiment"])))
@@ -87,10 +90,9 @@ class Experiment:
         """Each group is in the journal before it is sent, so a resumed run asks about it and sends nothing twice."""
         state = self.state
         self.save(in_use=True)
-        self.backend.create()
-        self.save()
         with state.turn():
             state.record(Attempt(job.name, state.of(job.name).number) for job in jobs)
+        self.backend.create()
         for group in self.backend.group(jobs):
             with state.turn():
                 if any(state.of(job.name).state != "pending" for job, _ in group):

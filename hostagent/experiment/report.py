@@ -5,11 +5,12 @@ from typing import Any
 
 from ..agent.errors import Failure, nearest
 from ..agent.stored import now
+from ..agent.values import show
 from ..report.page import Cell, Section, page, table
 from ..report.spreadsheet import csv_text
 from ..report.terminal import Terminal
 from .experiment import Experiment
-from .results import Row, parse_result
+from .results import Row, parse_result, typed
 from .spec import as_text
 from .view import MOST_ROWS, show_table, summary
 
@@ -55,8 +56,17 @@ class Report:
         self.headings = [*first, *measured, *_OUTCOME[1:]]
         if without:
             self.notes.append(f"{without} jobs succeeded, and wrote nothing to $HOSTAGENT_RESULT.")
+        self._read_metric()
         if (metric := self._spec.metric) and measured and metric not in self.headings:
             self.problems.append(f"no result has the `metric`, {metric}. {nearest(metric, measured)}")
+
+    def _read_metric(self) -> None:
+        """A row that cannot be ranked must not drop out unseen."""
+        metric = self._spec.metric or ""
+        for row in (row for row in self.rows if isinstance(row.get(metric), str)):
+            row[metric] = typed(row[metric])
+            if isinstance(row[metric], str):
+                self.problems.append(f"{row['job']}: {metric} is {show(row[metric])}. Write a plain number, as 1234.5.")
 
     def cells(self) -> list[list[Any]]:
         return [[row.get(heading) for heading in self.headings] for row in self.rows]

@@ -13,8 +13,8 @@ from ..agent.values import readable_bytes
 from .backend import LARGEST_RESULT
 
 Row = dict[str, Any]
-# 007 and 1_000 stay text.
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(?P<fraction>(\.[0-9]+)?([eE][-+]?[0-9]+)?)")
+# 007 and 1_000 stay text. bc writes 0.5 as .5.
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17}|(?=\.[0-9]))(?P<fraction>(\.[0-9]+)?([eE][-+]?[0-9]+)?)")
 _OF_A_BENCHMARK = ("case", "engine", "status", "mib_per_s", "iops", "latency_us", "source", "data_path", "verified")
 
 
@@ -68,21 +68,25 @@ def _flat(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
-def _typed(cell: str) -> Any:
+def typed(cell: str) -> Any:
     if match := _NUMBER.fullmatch(cell.strip()):
         number = float(cell) if match["fraction"] else int(cell)
         return number if math.isfinite(number) else cell
-    return cell or None
+    return cell.strip() or None
 
 
 def _from_csv(text: str) -> list[Row]:
-    reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True)
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
     lines = [(reader.line_num, cells) for cells in reader if any(cell.strip() for cell in cells)]
     if len(lines) < 2:
         raise ValueError("as CSV it needs a line of headings, and a row")
     headings = [cell.strip() for cell in lines[0][1]]
-    if len(headings) == 1 and re.search(r"[;\t|]", headings[0]):
-        raise ValueError("its columns are not parted by commas")
+    # pandas leaves the first column without a heading. Any other gap means a title above the real headings.
+    if any(
+        not name and cell.strip() for _, cells in lines[1:] for name, cell in zip(headings[1:], cells[1:], strict=False)
+    ):
+        raise ValueError("its first line does not name every column")
     if any(_NUMBER.fullmatch(heading) for heading in headings):
         raise ValueError("its first line holds a number, so it is not a line of headings")
     if twice := next((heading for heading in headings if heading and headings.count(heading) > 1), None):
@@ -93,5 +97,5 @@ def _from_csv(text: str) -> list[Row]:
             raise ValueError(f"line {number} has {len(cells)} cells under {len(headings)} headings")
         if [cell.strip() for cell in cells] != headings:  # each run of a script that appends writes them again
             named = enumerate(zip(headings, cells, strict=False), 1)
-            rows.append({name or f"column_{n}": _typed(cell) for n, (name, cell) in named if name or cell.strip()})
+            rows.append({name or f"column_{n}": typed(cell) for n, (name, cell) in named if name or cell.strip()})
     return rows

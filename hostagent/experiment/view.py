@@ -38,7 +38,7 @@ def show_plan(terminal: Terminal, experiment: Experiment) -> None:
     rows = [[job.name, *map(job.machine.row.get, keys), *job.cell.values()] for job in jobs[:MOST_ROWS]]
     show_table(terminal, ["job", *keys, *spec.matrix], rows, len(jobs))
     so_far = f" So far: {summary(experiment.counts())}." if experiment.state.attempts else ""
-    terminal.say(f"{len(jobs):,} jobs on {spec.backend}.{so_far}\n", "bold")
+    terminal.say(f"{len(jobs):,} job{'s' * (len(jobs) != 1)} on {spec.backend}.{so_far}\n", "bold")
 
 
 def show_resources(terminal: Terminal, resources: Sequence[Resource]) -> None:

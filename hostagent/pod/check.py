@@ -143,7 +143,7 @@ class Check:
             fix = f"Run `hostagent pod.sync{' --checksum' * self._checksum}`."
             raise Failure(f"they differ in {difference}, such as {difference.paths[0].partition(' ')[2]}.", fix)
         try_venvs(shell, trees)
-        return f"they match, and {len(trees.venvs)} virtual environments start"
+        return "they match" + ", and every virtual environment starts" * bool(trees.venvs)
 
     def _mpirun(self, reached: list[Shell]) -> None:
         ranks: list[Shell] = []

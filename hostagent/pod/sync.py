@@ -63,9 +63,12 @@ class Difference:
         return self.files + self.deleted + self.other
 
     def __str__(self) -> str:
-        parts = [f"{self.files:,} files ({readable_bytes(self.size)})"] * bool(self.files)
-        parts += [f"{self.other:,} folders, links or modes"] * bool(self.other)
-        return ", ".join(parts + [f"{self.deleted:,} deletions"] * bool(self.deleted))
+        parts = [
+            (self.files, f"file{'s' * (self.files != 1)} ({readable_bytes(self.size)})"),
+            (self.other, "folder, link or mode" if self.other == 1 else "folders, links or modes"),
+            (self.deleted, "to delete"),
+        ]
+        return ", ".join(f"{count:,} {what}" for count, what in parts if count)
 
 
 class Sync:

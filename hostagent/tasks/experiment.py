@@ -133,6 +133,8 @@ def run(call: Call, source: ConfigFlags, login: LoginFlags, flags: PlanFlags, ow
                 if not resumed:
                     experiment.state.make()
                     locks.enter_context(experiment.state.alone())
+                    if experiment.state.load():
+                        raise Failure("another command started this experiment meanwhile.", "Run this again.")
                 call.terminal.say(
                     f"Submitting {len(due):,} of {len(experiment.jobs):,} jobs to {experiment.spec.backend}."
                 )

@@ -143,7 +143,7 @@ def _show_sync(terminal: Terminal, entries: Sequence[dict[str, Any]], main: str,
     if whole := sum(sum(entry["sources"].values()) for entry in entries):
         own = sum(entry["sources"].get(main, 0) for entry in entries)
         summary += f"; {readable_bytes(whole)} of files, {own / whole:.0%} of it from {main}"
-    terminal.say(f"{len(entries)} hosts: {summary}", "bold")
+    terminal.say(f"{len(entries)} host{'s' * (len(entries) != 1)}: {summary}", "bold")
 
 
 @command(NO_HOSTS)

@@ -88,6 +88,7 @@ def test_env_on_a_gpu_pod_names_the_interface_and_writes_a_hostfile(cluster, tmp
     assert (tmp_path / "hosts").read_text() == "10.77.5.100 slots=2\n10.77.5.2 slots=2\n"
 
 
+@pytest.mark.slow
 def test_env_finds_each_hosts_address_on_a_chosen_interface(cluster):
     for number, node in enumerate(cluster.nodes, 1):
         node.network.sh(f"ip link add ib0 up type bridge; ip address add 192.168.9.{number}/28 dev ib0")
@@ -139,6 +140,7 @@ def test_sync_passes_data_from_host_to_host_and_deletes_only_when_asked(cluster,
         node.wait_until("! ls -d /tmp/hostagent-* && ! pgrep -x ssh", 10)
 
 
+@pytest.mark.slow
 def test_sync_comes_from_the_main_host_where_peers_cannot_log_in(cluster, tmp_path):
     fill(tmp_path / "data", 9)
     for node in cluster.nodes:
@@ -153,6 +155,7 @@ def test_sync_comes_from_the_main_host_where_peers_cannot_log_in(cluster, tmp_pa
     assert {node.sh(listing(tmp_path / "data")) for node in cluster.nodes} == {here(listing(tmp_path / "data"))}
 
 
+@pytest.mark.slow
 def test_an_interrupted_sync_resumes_inside_a_file(cluster, tmp_path):
     (data := tmp_path / "data").mkdir()
     (data / "big").write_bytes(os.urandom(12 << 20))
@@ -273,6 +276,7 @@ def test_check_starts_a_rank_on_each_host_and_finds_what_differs(cluster, home):
     assert unreachable.json["hosts"][1]["status"] == "unreachable"
 
 
+@pytest.mark.slow
 def test_bench_measures_all_hosts_together_on_a_shared_folder(cluster, tmp_path):
     case = [
         "--dir",

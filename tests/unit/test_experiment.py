@@ -84,6 +84,7 @@ def test_bad_input_names_its_cause(written, message):
 
 def test_the_life_of_a_local_experiment(lab):
     lab.write("matrix = { size = [1, 2, 3] }")
+    assert "Add --backend ssh" in lab("run", "--hosts", "node-1", code=1)["error"]
     assert "has not been run" in lab("status", code=1)["error"]
     lab.check_life(started=(lab.folder / "started").read_text, mend=(lab.folder / "mended").touch)
     lab("cleanup", "--delete-results")
@@ -146,6 +147,16 @@ def test_the_report_keeps_every_machines_rows_and_ranks_them(lab):
     assert lab("report", code=1)["csv"] != run.json["csv"]
 
 
+def test_a_metric_that_is_no_number_is_named(lab):
+    command = """echo "{\\"speed\\": \\"$SPEED\\"}" >"$HOSTAGENT_RESULT" """
+    lab.write(
+        'metric = "speed"\nmatrix = { speed_as_written = ["12.5", "1,250"] }',
+        command.replace("$SPEED", "$SPEED_AS_WRITTEN"),
+    )("run")
+    report = lab("report", code=1)
+    assert report["rows"][0]["speed"] == 12.5 and ['is "1,250"' in it for it in report["problems"]] == [True]
+
+
 def test_the_second_preset_runs_the_benchmark_on_each_row(lab):
     text = (cli.ROOT / "hostagent/config/presets/which-machine.toml").read_text()
     quick = text.replace('"4G"', '"4M"').replace(
@@ -165,6 +176,8 @@ def test_the_second_preset_runs_the_benchmark_on_each_row(lab):
     ("data", "rows"),
     [
         (b'\xef\xbb\xbfa, b\r\n1.5, "x, y"\r\n\r\na,b\r\n007,\r\n', [{"a": 1.5, "b": "x, y"}, {"a": "007", "b": None}]),
+        (b"a;b\nx, y ;.5", [{"a": "x, y", "b": 0.5}]),
+        (b"a\tb\n\t2", [{"a": None, "b": 2}]),
         (b",a\n0,-1e3\n", [{"column_1": 0, "a": -1000.0}]),
         (b'{"a": {"b": 1}, "c": [1], "d": NaN}\n{"a": 2}', [{"a.b": 1, "c": "[1]", "d": "NaN"}, {"a": 2}]),
         (b' [{"a": 1}, {"a": 2}]', [{"a": 1}, {"a": 2}]),
@@ -175,7 +188,8 @@ def test_results_as_jobs_write_them(data, rows):
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"done", b"a;b\n1;2", b"1,2\n3,4", b"a,a\n1,2", b'{"a": ', b"[1]", b"a\n\xff", b'a\n"open']
+    "data",
+    [b"", b"done", b"Title,,\na,b,c\n1,2,3", b"1,2\n3,4", b"a,a\n1,2", b'{"a": ', b"[1]", b"a\n\xff", b'a\n"open'],
 )
 def test_a_result_that_cannot_be_read_says_so(data):
     with pytest.raises(Failure, match="its result"):
