@@ -67,6 +67,8 @@ class Admission:
             cause = f"a block of {readable_bytes(case.block_size)} is larger than {limit}."
             raise Failure(cause, "Give a smaller --block-size, or a larger file.")
         self._check_concurrency(case)
+        if case.engine in TORCH_ENGINES:
+            self._check_checkpoint(case)
         if not case.file:
             self._check_room(case)
         return case
@@ -113,6 +115,18 @@ class Admission:
             cause = f"the buffers need {readable_bytes(needed)}, and {readable_bytes(available)} of memory is free."
             raise Failure(cause, "Give a smaller --queue-depth, --threads or --block-size.")
 
+    def _check_checkpoint(self, case: Case) -> None:
+        """It is in memory twice while it is verified."""
+        assert case.size
+        for gpu, count in Counter(gpu for _, gpu in case.members()).items():
+            has = available_memory() if gpu is None else self.gpus[gpu]["memory"]
+            if has and (needed := 2 * case.size * count) > has:
+                where = "the host" if gpu is None else f"GPU {gpu}"
+                cause = (
+                    f"{case.engine} needs {readable_bytes(needed)} of memory, and {where} has {readable_bytes(has)}."
+                )
+                raise Failure(cause, "Give a smaller size, or name other engines.")
+
     def _check_room(self, case: Case) -> None:
         assert case.size
         devices = {place: os.stat(place).st_dev for place in case.dirs}
@@ -124,4 +138,4 @@ class Admission:
             if (needed := case.size * files[device]) > self._free[device]:
                 free = readable_bytes(self._free[device])
                 cause = f"{place} has {free} free, and the run needs {readable_bytes(needed)}."
-                raise Failure(cause, "Free some space, or give a smaller --size or another --dir.")
+                raise Failure(cause, "Free some space, or give a smaller size or another folder.")

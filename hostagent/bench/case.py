@@ -87,8 +87,11 @@ class Case:
         for name in CHOICES:
             check_choice(name, getattr(self, name))
         for name in _POSITIVE:
-            if (value := getattr(self, name)) is not None and not value > 0:
-                raise Failure(f"`{name}` is {value}.", "Give a number above zero.")
+            value, kinds = getattr(self, name), (int, float) if name == "seconds" else (int,)
+            if value is not None and not (type(value) in kinds and value > 0):
+                raise Failure(f"`{name}` is {value!r}.", f"Give a {'whole ' * (float not in kinds)}number above zero.")
+        if not isinstance(self.gpus, list | tuple) or not all(type(gpu) is int and gpu >= 0 for gpu in self.gpus):
+            raise Failure(f"{self.gpus!r} is not a list of GPUs.", "Give their numbers, from 0.")
         if isinstance(self.dirs, str | os.PathLike) or not self.dirs:
             raise Failure("`dirs` is not a list of folders.", 'Write dirs=("/nvme",).')
         object.__setattr__(self, "dirs", tuple(map(os.path.abspath, self.dirs)))

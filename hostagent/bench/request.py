@@ -7,7 +7,7 @@ from typing import Any
 from ..agent.errors import Failure, nearest
 from ..agent.paths import RESULTS
 from . import results
-from .case import Case
+from .case import CUFILE_ENGINES, Case
 from .grid import cases_of
 
 SCHEMA = 1
@@ -34,6 +34,8 @@ class Request:
         return cases_of(fixed, {"engine": [self.engine]})
 
     def check_floor(self) -> None:
+        if self.engine in CUFILE_ENGINES and self.target == "host":
+            raise Failure(f"{self.engine} cannot measure into host memory.", "Change `engine` or `target`.")
         names = {case.name for case in self.cases()}
         for name in self.floor:
             if name not in names:

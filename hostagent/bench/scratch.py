@@ -96,5 +96,5 @@ class ScratchFiles:
         except OSError as error:
             self.close()
             cause = f"cannot write {readable_bytes(size)} to {storage.path}: {error.strerror}."
-            raise Failure(cause, "Free some space, or give a smaller --size or another --dir.") from None
+            raise Failure(cause, "Free some space, or give a smaller size or another folder.") from None
         scratch.seed = seed

@@ -4,7 +4,6 @@ import ctypes
 import errno
 import mmap
 import os
-import stat
 import struct
 import tempfile
 from dataclasses import dataclass
@@ -43,9 +42,13 @@ def nameless_file(folder: str) -> IO[bytes]:
         fix = (
             "Make it, or give another folder."
             if error.errno == errno.ENOENT
-            else "Give a folder that this user may write."
+            else f"Give a folder that {_user()} may write, in folders that it may enter."
         )
         raise Failure(f"cannot make a scratch file in {folder}: {error.strerror}.", fix) from None
+
+
+def _user() -> str:
+    return f"the user {os.environ.get('USER') or os.geteuid()}"
 
 
 def free_bytes(folder: str) -> int:
@@ -59,8 +62,10 @@ def examine_folder(folder: str) -> Storage:
 
 
 def examine_file(path: str) -> Storage:
-    if not stat.S_ISREG(os.stat(path).st_mode):
-        raise Failure(f"{path} is not a regular file.", "Give a folder with --dir, or a file with --file.")
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        raise Failure(
+            f"{path} is not a regular file that {_user()} may read.", "Give a folder with --dir, or a file with --file."
+        )
     return _examine(path, path, os.O_RDONLY)
 
 

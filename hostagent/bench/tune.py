@@ -9,6 +9,7 @@ from ..agent.errors import Failure
 from ..agent.values import Size
 from .case import QUEUED_ENGINES, Case
 from .deepspeed import aio_block
+from .outcome import Result
 from .results import Document
 from .runner import Runner
 from .suite import new_document
@@ -51,9 +52,13 @@ def tune(runner: Runner, cases: Sequence[Case]) -> Document:
     # Measured afresh: the winner's own figures from the race include its luck.
     document["results"] = [runner.run(replace(winner, op=op)) for op in operations]
     first = document["results"][0]
-    winner = replace(winner, **{name: first[name] for name in ("engine", "threads", "queue_depth")})
+    winner = as_it_ran(winner, first)
     works = all(result["status"] == "ok" for result in document["results"])
     return document | {"candidates": len(field), "best": _advice(winner, first["data_path"]) if works else None}
+
+
+def as_it_ran(case: Case, result: Result) -> Case:
+    return replace(case, **{name: result[name] for name in case.left_open})
 
 
 def flags(case: Case) -> list[str]:

@@ -11,7 +11,7 @@ from .case import TORCH_ENGINES, Case
 from .outcome import Result
 from .runner import Runner
 
-_CLOSE = 0.85
+_CLOSE, _IMPOSSIBLE = 0.85, 1.2
 _SAMPLES = 3
 
 
@@ -91,7 +91,9 @@ def _measure(runner: Runner, case: Case, *, copies_only: bool = False) -> Measur
 def judge(name: str, whole: Measure, storage: Measure, copy: Measure | None, cpus: int) -> dict[str, Any]:
     limit = min(filter(None, (storage, copy)), key=lambda measure: measure.mib_per_s)
     share = whole.mib_per_s / limit.mib_per_s
-    if share >= _CLOSE and limit is copy:
+    if share > _IMPOSSIBLE:
+        bound, why = "unknown", "it beat its own limit, so the machine's speed varies too much to say what bounds it"
+    elif share >= _CLOSE and limit is copy:
         bound, why = "copy", "the copy between host and GPU memory bounds it"
     elif share >= _CLOSE and not storage.is_cpu_bound(cpus):
         bound, why = "storage", "the storage bounds it"
@@ -101,7 +103,7 @@ def judge(name: str, whole: Measure, storage: Measure, copy: Measure | None, cpu
         bound, why = "settings", "neither the storage, the copy nor the CPU was full, so try `hostagent tune`"
     parts = [f"the storage alone gives {storage.mib_per_s:,.0f} MiB/s"] if storage is not whole else []
     parts += [f"the copy alone {copy.mib_per_s:,.0f}"] if copy else []
-    reached = "the limit" if share >= 1 else f"{share:.0%} of the limit"
+    reached = "the limit" if 1 <= share <= _IMPOSSIBLE else f"{share:.0%} of the limit"
     detail = f" It reached {reached}: {' and '.join(parts)}." if parts else ""
     return {
         "case": name,

@@ -99,7 +99,9 @@ class Preflight:
             try:
                 values[name] = parameter_value(role, name, written, scope, locate)
             except _NeedsHost:
-                self._add_possible_files(step["folder"], scope, written, parameters(role)[name])
+                self._add_possible_files(step["folder"], scope, certain, written, parameters(role)[name])
+                for text in strings_in(written) if certain else ():
+                    _check_each_expression(text, scope)
             except Failure:
                 if certain or not holds_template(written):
                     raise
@@ -123,6 +125,7 @@ class Preflight:
             try:
                 self.used_variables |= check_syntax(text)
                 with contextlib.suppress(_NeedsHost, *([] if certain else [Failure])):
+                    _check_each_expression(text, scope)
                     scope.render_text(text)
             except Failure as failure:
                 raise failure.at(str(found)) from None
@@ -130,14 +133,17 @@ class Preflight:
             self._add_file(folder, scope, certain, os.path.join(os.path.dirname(path), companion), kind)
         return str(found)
 
-    def _add_possible_files(self, folder: str, scope: Scope, written: Any, hint: Any) -> None:
+    def _add_possible_files(self, folder: str, scope: Scope, certain: bool, written: Any, hint: Any) -> None:
         """A path that depends on the host: send every file that it could name."""
 
         def add(pattern: str, kind: Bundled) -> str:
             if pattern.startswith("*") and not Path(pattern).suffix:
                 fix = 'Write its folder or ending out, as in "files/{{ facts.hostname }}", so that they can be sent.'
                 raise Failure("a path that only the host can work out could name any file.", fix)
-            for path in glob.glob(pattern, root_dir=self._root / folder):
+            paths = glob.glob(pattern, root_dir=self._root / folder)
+            if certain and not paths:
+                raise Failure(f"no file matches {pattern}.", "Relative paths start at the configuration file's folder.")
+            for path in paths:
                 if (self._root / folder / path).is_file():
                     self._add_file(folder, scope, False, path, kind)
             return pattern
@@ -145,6 +151,14 @@ class Preflight:
         if "Bundled(" in repr(hint):
             for text in strings_in(written):
                 convert(_as_pattern(text, scope), hint, add, loose=True)
+
+
+def _check_each_expression(text: str, scope: Scope) -> None:
+    """Rendering stops at the first fact, and would hide a misspelt name after it. A statement could guard one."""
+    for expression in re.findall(r"\{\{.*?\}\}", text) if "{%" not in text else ():
+        if re.fullmatch(r"\{\{[\w\s.|]+\}\}", expression):  # with no quotes or braces, it is surely whole
+            with contextlib.suppress(_NeedsHost):
+                scope.render_text(expression)
 
 
 def _as_pattern(text: str, scope: Scope) -> str:

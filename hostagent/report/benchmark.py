@@ -69,5 +69,5 @@ def show_benchmark(terminal: Terminal, document: Mapping[str, Any]) -> None:
     show_heading(terminal, document)
     terminal.table([*_HEADINGS, *varied], rows, right=_HEADINGS[2:-1])
     if any(result["verified"] for result in results):
-        terminal.say("Every figure is of verified data.", "dim")
+        terminal.say("Verified after each sample: the last blocks read, and all that was written.", "dim")
     show_remarks(terminal, document)

@@ -50,9 +50,16 @@ class CaseFlags:
         return "all" in self.axes().get("engine", ())
 
     def cases(self, **default_axes: list[Any]) -> list["Case"]:
+        from ..bench.case import DEFAULT_SIZE
         from ..bench.grid import cases_of
 
-        return cases_of(self.fixed(), default_axes | self.axes())
+        given = self.axes()
+        cases = cases_of(self.fixed(), default_axes | given)
+        if not {"block_size", "threads"} & (default_axes.keys() - given.keys()):
+            return cases
+        # A default that is too large for the user's file is not the user's mistake.
+        size = os.path.getsize(cases[0].file) if cases[0].file else DEFAULT_SIZE
+        return [case for case in cases if case.block_size * (case.threads or 1) <= (case.size or size)] or cases
 
     def fixed(self) -> dict[str, Any]:
         if self.dir is not None and self.file is not None:
@@ -82,7 +89,7 @@ class CaseFlags:
             if (text := getattr(self, name)) is not None
         }
 
-    def output(self, default: str | None = None) -> Path | None:
+    def output(self, default: str | None = None, *, resuming: bool = False) -> Path | None:
         """Where the result goes. A bad place is refused now, and not after the run."""
         from ..bench import results
         from ..bench.storage import nameless_file
@@ -91,16 +98,17 @@ class CaseFlags:
             return None
         path = Path(written).expanduser().resolve()
         folder = path if written.endswith("/") or path.is_dir() else path.parent
-        folder.mkdir(parents=True, exist_ok=True)
         try:
+            folder.mkdir(parents=True, exist_ok=True)
             nameless_file(str(folder)).close()
-            if path.exists() and not path.is_dir():
-                results.load(path)
+        except (Failure, OSError):
+            raise Failure(f"--out: {folder} is not a folder that this user may write.", "Give another path.") from None
+        try:
+            earlier = results.load(path) if path.exists() and not path.is_dir() else {}
         except Failure:
-            cause = (
-                f"{path} exists and is not a result file" if os.access(folder, os.W_OK) else f"cannot write in {folder}"
-            )
-            raise Failure(f"--out: {cause}.", "Give another path.") from None
+            raise Failure(f"--out: {path} exists and is not a result file.", "Give another path.") from None
+        if earlier.get("finished") is False and not resuming:
+            raise Failure(f"--out: {path} holds an unfinished sweep.", "Give another path.")
         return path
 
     def logs(self, call: Call) -> Callable[["Result"], None]:

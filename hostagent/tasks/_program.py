@@ -9,6 +9,11 @@ from ..report.terminal import Terminal
 from . import namespace
 from ._command import Call, fail
 
+_FLAG_HELP = (
+    "Give a flag once, with several values as a,b. "
+    "`hostagent --list` shows the commands, and `hostagent --help COMMAND` their flags."
+)
+
 
 class _Program(invoke.Program):
     def parse_tasks(self) -> None:
@@ -16,7 +21,7 @@ class _Program(invoke.Program):
             super().parse_tasks()
         except invoke.exceptions.ParseError as error:
             call = Call("--json" in (self.argv or []), False, Terminal(sys.stderr))
-            message = f"{error} `hostagent --list` shows the commands, and `hostagent --help COMMAND` their flags."
+            message = f"{error} {_FLAG_HELP}"
             raise invoke.Exit(code=fail(call, message, {})) from None
 
     def update_config(self, merge: bool = True) -> None:

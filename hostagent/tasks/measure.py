@@ -1,9 +1,10 @@
 """bench, sweep and tune."""
 
+import importlib.util
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -45,16 +46,16 @@ def bench(call: Call, flags: CaseFlags, together: TimetableFlags) -> int:
     output, log, timetable = flags.output(), flags.logs(call), together.timetable(cases)
     with running(call) as (runner, _):
         document = run_suite(runner, cases, timetable)
+    _keep(call, document, output, log)
     show_benchmark(call.terminal, document)
-    for result in document["results"]:
-        log(result)
-    return _finish(call, flags, document, output)
+    return _finish(call, flags, document)
 
 
 @command(NO_RESULTS)
 def sweep(call: Call, flags: CaseFlags) -> int:
     """Measure a grid of settings. By default: libaio writes, at 5 depths and 8 block sizes. It resumes."""
     from ..bench.sweep import DEFAULT_AXES, Sweep
+    from ..bench.tune import as_it_ran
     from ..bench.tune import flags as flags_of
     from ..report.heat_map import show_heat_maps
 
@@ -62,7 +63,7 @@ def sweep(call: Call, flags: CaseFlags) -> int:
     if call.dry:
         return list_cases(call, cases)
     _validate_environment(flags, cases)
-    output, log = flags.output("hostagent-results/"), flags.logs(call)
+    output, log = flags.output("hostagent-results/", resuming=True), flags.logs(call)
     assert output
     grid = Sweep(cases, output)
     if grid.document:
@@ -77,16 +78,15 @@ def sweep(call: Call, flags: CaseFlags) -> int:
     if not grid.document.get("results"):
         raise Failure("interrupted before the first result.")
     results = grid.document["results"]
+    _keep(call, grid.document, None, log)
     show_heading(call.terminal, grid.document)
     show_heat_maps(call.terminal, results)
     best, case = max(zip(results, cases, strict=False), key=lambda pair: pair[0]["mib_per_s"] or 0)
     if best["mib_per_s"]:
-        call.terminal.say(f"Best: {figure(best['mib_per_s'])} MiB/s, with {' '.join(flags_of(case))}")
+        call.terminal.say(f"Best: {figure(best['mib_per_s'])} MiB/s, with {' '.join(flags_of(as_it_ran(case, best)))}")
     show_remarks(call.terminal, grid.document)
-    for result in results:
-        log(result)
     call.terminal.say(f"Saved as {grid.path}")
-    return _finish(call, flags, grid.document, None) or (FINE if grid.document["finished"] else FAILED)
+    return _finish(call, flags, grid.document) or (FINE if grid.document["finished"] else FAILED)
 
 
 @command(NO_RESULTS)
@@ -105,30 +105,32 @@ def tune(call: Call, flags: CaseFlags) -> int:
     output, log = flags.output(), flags.logs(call)
     with running(call) as (runner, _):
         document = search(runner, cases)
+    _keep(call, document, output, log)
     show_benchmark(call.terminal, document)
-    for result in document["results"]:
-        log(result)
     if best := document["best"]:
         call.terminal.say(f"\nThe best of {document['candidates']} settings, measured again above:", "bold")
         call.terminal.say(f"hostagent  {' '.join(best['flags'])}")
         call.terminal.say(f"DeepSpeed  {json.dumps(best['deepspeed'])}")
         call.terminal.say(f"KvikIO     {' '.join(f'{name}={value}' for name, value in best['kvikio'].items())}")
-    return _finish(call, flags, document, output)
+    return _finish(call, flags, document)
 
 
 def _validate_environment(flags: CaseFlags, cases: Sequence["Case"]) -> None:
     """Before a long run, with doctor's own checks and fixes."""
     from .. import checks
     from ..agent.facts import Facts
+    from ..bench.case import TORCH_ENGINES
 
     facts = Facts()
     engines = set() if flags.every_engine else {case.engine for case in cases}
-    names = ["compiler", *sorted(engines & {"libaio", "io_uring", "kvikio"})]
+    names = ["compiler", *sorted(engines & {"libaio", "io_uring", "kvikio", "cufile"})]
     names += (
         ["cupy"]
         if facts.gpus and os.environ.get("CUDA_VISIBLE_DEVICES") != "" and any(case.target != "host" for case in cases)
         else []
     )
+    if engines & set(TORCH_ENGINES) and not importlib.util.find_spec("torch"):
+        raise Failure("PyTorch is not installed.", "Install torch beside hostagent.")
     findings = checks.examine(facts, names, cases[0].dirs[0])
     if failed := [
         f"{finding.name}: {finding.detail} {finding.fix}" for finding in findings if finding.status == "fail"
@@ -136,11 +138,19 @@ def _validate_environment(flags: CaseFlags, cases: Sequence["Case"]) -> None:
         raise Failure("\n".join(failed))
 
 
-def _finish(call: Call, flags: CaseFlags, document: dict[str, Any], output: Path | None) -> int:
+def _keep(call: Call, document: dict[str, Any], output: Path | None, log: Callable[[Any], None]) -> None:
+    """Before anything is shown: a reader may close the pipe."""
     from ..bench import results
+
+    saved = output and results.save(document, output)
+    for result in document["results"]:
+        log(result)
+    if saved:
+        call.terminal.say(f"Saved as {saved}")
+
+
+def _finish(call: Call, flags: CaseFlags, document: dict[str, Any]) -> int:
     from ..bench.suite import passed
 
-    if output:
-        call.terminal.say(f"Saved as {results.save(document, output)}")
     call.answer(**document)
     return FINE if passed(document, every_engine=not flags.every_engine) else FAILED

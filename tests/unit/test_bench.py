@@ -45,6 +45,15 @@ def test_the_default_cases_give_a_whole_result_file(tmp_path):
         assert 0 < result["latency_us"]["p50"] <= result["latency_us"]["p99"]
 
 
+def test_a_closed_pipe_loses_no_result(tmp_path):
+    process = cli.start(
+        "bench", "--size", "4M", "--seconds", "0.01", "--repeats", "1", "--target", "host", "--out", tmp_path / "r"
+    )
+    process.stdout.close()
+    process.wait()
+    assert len(json.loads((tmp_path / "r").read_text())["results"]) == 3
+
+
 def test_the_source_is_observed(tmp_path):
     if not examine_folder(str(tmp_path)).counts_io:
         pytest.skip("the test's folder is not on a local disk")

@@ -102,6 +102,13 @@ def test_two_swapped_blocks_are_found_in_a_read(prepare):
     assert engine.wrong_blocks() == 2
 
 
+def test_reads_into_host_memory_check_more_than_their_one_buffer(prepare):
+    engine, file = prepare(size=8 * 4096)
+    swap(file, 1, 2, 4096)
+    engine.run(0, 0)
+    assert engine.wrong_blocks() > 0
+
+
 def test_swapped_and_stale_blocks_are_found_in_a_write(prepare):
     engine, file = prepare(size=MIB, op="write")
     engine.run(0, 0)

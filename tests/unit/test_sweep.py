@@ -71,9 +71,21 @@ def test_an_interrupted_sweep_keeps_its_results_and_resumes(tmp_path, number):
     assert cli.finish(process).code != 0
     (kept,) = json.loads(out.read_text())["results"]
     assert "unfinished sweep of other cases" in cli.hostagent("sweep", *flags, "0.01", code=1).stderr
+    assert "unfinished sweep" in cli.hostagent("bench", *flags, "0.01", code=1).stderr
     resumed = cli.hostagent("sweep", *flags, "0.01,2").json
     assert resumed["finished"] and resumed["results"][0] == kept and len(resumed["results"]) == 2
     assert os.listdir(tmp_path) == ["out.json"]
+
+
+def test_default_settings_that_do_not_fit_the_file_are_left_out():
+    cases = cli.hostagent("tune", "--size", "1M", "--dry", "--json").json["cases"]
+    assert max(case["block_size"] * case["threads"] for case in cases) == 1 << 20
+
+
+def test_a_sweep_names_what_the_race_chose(tmp_path):
+    run = cli.hostagent("sweep", *SMALL, *GRID, "--engine", "auto", "--dir", tmp_path, cwd=tmp_path)
+    best = max(run.json["results"], key=lambda result: result["mib_per_s"])
+    assert f"with --engine {best['engine']} " in run.stderr
 
 
 def test_a_sweep_checks_the_environment_first(tmp_path):
@@ -117,6 +129,7 @@ def test_halving_finds_a_near_best_through_noise():
         ((44000, 16, 16), (60000, 16, 16), 46000, "copy", "the copy alone 46,000"),
         ((30000, 16, 16), (33000, 16, 16), 46000, "cpu", "16.0 of 16 cores"),
         ((4000, 1, 1), (60000, 16, 16), 46000, "cpu", "9% of the limit"),
+        ((3000, 0.2, 1), (500, 0.2, 1), 46000, "unknown", "varies too much"),
         ((90, 0.1, 1), (450, 0.5, 1), 46000, "settings", "hostagent tune"),
     ],
 )
@@ -177,6 +190,9 @@ def test_no_sample_starts_before_its_slot(tmp_path):
         ({"gpus": [99]}, "there is no GPU 99"),
         ({"engine": "io_uring", "queue_depth": 40000}, "a depth of 40000 is past the kernel's 32768"),
         ({"engine": "libaio", "queue_depth": 1 << 31}, "fs.aio-max-nr"),
+        ({"engine": "torch", "size": 1 << 44, "target": "host"}, "torch needs 32 TiB of memory"),
+        ({"size": "1G"}, "Give a whole number"),
+        ({"file": "/nowhere"}, "/nowhere is not a regular file"),
         ({"threads": 300}, "300 threads are more than 256"),
         ({"engine": "torch_fast", "op": "write", "buffer_size": 4 << 20}, "does not hold two blocks"),
     ],

@@ -12,6 +12,19 @@ from ..layout import Layout, buffer_bytes, window_bytes
 from ..memory import Device, DeviceBuffer, HostBuffer
 from . import Assignment, Sample
 
+_WIDE_WINDOW_BYTES, _WIDE_WINDOW_NS = 16 << 20, 30_000_000
+_FIXES = {
+    "No space": "Free some space, or give a smaller size.",
+    "Too many open files": "Raise `ulimit -n`, or give fewer threads.",
+    "a short": "Check that nothing else changes the file, and that the disk has room.",
+}
+
+
+def _run(job: Job) -> None:
+    library().core_run(job)
+    if error := job.error.decode():
+        raise Failure(f"{error}.", next((fix for words, fix in _FIXES.items() if words in error), ""))
+
 
 class Native:
     def __init__(self, assignment: Assignment, device: Device | None) -> None:
@@ -67,10 +80,7 @@ class Native:
     def run(self, start_ns: int, duration_ns: int) -> Sample:
         job = Job.from_buffer_copy(self._job)
         job.start_ns, job.duration_ns, job.landed = start_ns, duration_ns, ctypes.addressof(self._landed)
-        library().core_run(job)
-        if job.error:
-            full = b"No space" in job.error
-            raise Failure(f"{job.error.decode()}.", "Free some space, or give a smaller --size." if full else "")
+        _run(job)
         latencies = [(bucket, count) for bucket, count in enumerate(job.histogram) if count]
         return Sample(job.bytes, job.began_ns, job.ended_ns, job.cpu_ns, latencies)
 
@@ -81,7 +91,20 @@ class Native:
             return verify.wrong_writes(
                 assignment.path, assignment.read_flags, job.block, job.file_blocks, job.seed, period
             )
-        return verify.wrong_reads(self._window, job.block, self._landed, assignment.file_seed, assignment.path)
+        wrong = verify.wrong_reads(self._window, job.block, self._landed, assignment.file_seed, assignment.path)
+        return wrong or (0 if self._device else self._wrong_in_a_wider_window())
+
+    def _wrong_in_a_wider_window(self) -> int:
+        """Timed reads into host memory reuse a few buffers, as fio's do, so an untimed run checks many more blocks."""
+        job = Job.from_buffer_copy(self._job)
+        job.slots = _WIDE_WINDOW_BYTES // (job.threads * job.block)
+        if job.slots <= self._job.slots:
+            return 0
+        window, landed = HostBuffer(job.threads * job.slots * job.block), verify.nothing_landed(job.threads * job.slots)
+        job.buffers, job.landed, job.duration_ns = window.address, ctypes.addressof(landed), _WIDE_WINDOW_NS
+        job.register_buffers = False
+        _run(job)
+        return verify.wrong_reads(window, job.block, landed, self._assignment.file_seed, self._assignment.path)
 
     def close(self) -> None:
         if self._device and self._staging:
