@@ -112,8 +112,7 @@ def _outliers(group: Sequence[Series], noise: Noise, comparisons: int) -> Iterat
     if len(group) < _FEWEST_HOSTS:
         return
     speeds, slow = [series.speeds[-1] for series in group], {}
-    # Hosts differ by more than one host's runs do.
-    expected = max(1.5 * noise.spread, 0.02)
+    expected = noise.spread_of_hosts
     of_all = Usual.of(speeds, expected)
     for place, series in enumerate(group):
         usual = of_all if len(group) > _MANY_HOSTS else Usual.of(speeds[:place] + speeds[place + 1 :], expected)

@@ -8,8 +8,8 @@ from functools import cache
 from itertools import pairwise
 from statistics import NormalDist, median
 
-# Aimed at for a whole report, however many hosts and cases it has.
-_FALSE_ALARMS = 0.01
+# The chance that noise alone passes the threshold anywhere in a report, however many hosts and cases that has.
+_FALSE_ALARMS = 0.05
 # However steady the hosts are, less than this is not worth a look.
 _LEAST_DROP = -math.log(0.95)
 # A few values say little of their own spread, so this is weighed in as if it had been seen twice.
@@ -17,6 +17,7 @@ _ASSUMED_SPREAD, _ASSUMED_WEIGHT = 0.03, 2
 _MAD_TO_DEVIATION = 1.4826
 _STRAY_DEVIATIONS = 3.5
 _LONGEST_DIP = 2
+_FEWEST_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -54,17 +55,21 @@ def _students_t(comparisons: int, freedom: int) -> float:
 class Noise:
     """What hosts of one kind have shown of themselves."""
 
-    # From run to run.
+    # From run to run, and what that suggests from host to host.
     spread: float
+    spread_of_hosts: float
     # How deep a dip of one run, and of two, has been before it passed by itself, as with a busy neighbour.
     dips: tuple[float, ...]
 
     @classmethod
     def of(cls, histories: Sequence[Sequence[float]], errors_within_runs: Sequence[float]) -> "Noise":
         steps = [abs(one - other) for each in histories for one, other in pairwise(each)]
-        between_runs = _MAD_TO_DEVIATION * median(steps) / math.sqrt(2) if len(steps) >= 20 else _ASSUMED_SPREAD
-        spread = max(between_runs, median(errors_within_runs or [0]), 0.005)
-        return cls(spread, tuple(_usual_dip(histories, length) for length in range(1, _LONGEST_DIP + 1)))
+        spread = max(median(errors_within_runs or [0]), 0.005)
+        dips = tuple(_usual_dip(histories, length) for length in range(1, _LONGEST_DIP + 1))
+        if len(steps) < _FEWEST_STEPS:
+            return cls(max(spread, _ASSUMED_SPREAD), max(spread, _ASSUMED_SPREAD), dips)
+        spread = max(spread, _MAD_TO_DEVIATION * median(steps) / math.sqrt(2))
+        return cls(spread, max(1.5 * spread, 0.02), dips)
 
     def explains(self, drop: float, runs: int) -> bool:
         return runs <= _LONGEST_DIP and drop <= self.dips[runs - 1]

@@ -136,7 +136,7 @@ def metrics(text):
 
 def test_the_textfile_follows_the_service_and_provisioning(host):
     host.sh("systemctl start hostagent-bench")
-    written, result = metrics(host.sh(f"cat {METRICS}", user="nobody")), newest_result(host)["results"][0]
+    written, result = metrics(host.sh(f"cat {METRICS}", user="daemon")), newest_result(host)["results"][0]
     labels = 'case="seq_4m",engine="auto",dir="/var/lib/hostagent-bench",target="host"'
     assert written[f"hostagent_bench_bytes_per_second{{{labels}}}"] == round(result["mib_per_s"] * 2**20)
     assert written["hostagent_bench_last_run_success"] == written["hostagent_provision_last_run_success"] == 1

@@ -1,10 +1,15 @@
 """Collecting, re-imaging, reboots and rehearsals, on real hosts."""
 
 import contextlib
+import fcntl
 import json
+import os
+import pty
 import re
+import select
 import signal
 import subprocess
+import termios
 import time
 from pathlib import Path
 
@@ -13,6 +18,7 @@ import pytest
 from hostagent.fleet.throwaway.image import base_image
 from tests import cli
 
+from .apt_mirror import Mirror
 from .rig import Host
 from .test_main_job import RESULTS
 from .test_role_edges import step
@@ -96,7 +102,7 @@ def test_provision_waits_for_cloud_inits_last_stage(host):
 def test_provision_waits_for_the_real_cloud_init(host):
     host.provision(step("packages", install=["cloud-init"]))
     settings = (
-        "datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\nssh_deletekeys: false\ndisable_root: false\n"
+        "datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\nssh_deletekeys: false\ndisable_root: false\nlocale: false\n"
     )
     host.put("/etc/cloud/cloud.cfg.d/99_test.cfg", settings)
     host.put("/var/lib/cloud/seed/nocloud/meta-data", "instance-id: test\n")
@@ -159,3 +165,77 @@ def test_a_cancelled_rehearsal_leaves_nothing(rehearse):
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(3)
     assert cli.finish(process).code == 1
+
+
+def test_a_connection_dropped_during_dpkg_leaves_it_whole(host, tmp_path):
+    mirror = Mirror(tmp_path)
+    chatty = "#!/bin/sh\ntouch /began; until test -e /go; do echo waiting; sleep 0.1; done; seq 50000\n"
+    mirror.add("slow", files={"DEBIAN/postinst": chatty})
+    mirror.serve_only(host)
+    process = cli.start("provision", *host.flags(), "--config", host.config(step("packages", install=["slow"]) + TOUCH))
+    host.wait_until("test -e /began")
+    process.kill()
+    process.communicate()
+    assert host.ask("status").host["last_run"]["status"] == "running"
+    host.sh("touch /go")
+    host.wait_until("grep -q interrupted /var/lib/hostagent/last-run.json")
+    mirror.server.shutdown()
+    assert host.sh("dpkg --audit; dpkg-query -W -f '${db:Status-Status}' slow") == "installed"
+    run = host.ask("status").host["last_run"]
+    assert run["counts"] == {"changed": 1} and "interrupted before `file /root/touched`" in run["error"]
+
+
+def test_sudos_password_is_asked_once_and_the_terminal_shows_a_live_table(boot, tmp_path):
+    hosts = boot(), boot()
+    for host in hosts:
+        host.add_user("admin", sudo="ALL")
+    flags = together(tmp_path, *hosts)
+    (tmp_path / "ssh_config").write_text("User admin\n" + (tmp_path / "ssh_config").read_text())
+    config = hosts[0].config(
+        step("command", id="long build", run="until test -e /go; do sleep 0.1; done", creates="/go")
+    )
+    screen, device = pty.openpty()
+    options = dict.fromkeys(("stdin", "stdout", "stderr"), device) | {"env": {"TERM": "xterm", "COLUMNS": "100"}}
+    process = cli.start(
+        "provision", *flags, "--config", config, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY), **options
+    )
+    shown = b""
+
+    def wait_for(words):
+        nonlocal shown
+        while words not in shown:
+            assert select.select([screen], [], [], 120)[0], shown
+            shown += os.read(screen, 1 << 16)
+
+    try:
+        wait_for(b"Password for sudo")
+        os.write(screen, b"open sesame\n")
+        wait_for(b"long build")
+        hosts[0].sh("touch /go")
+        wait_for(b"1 of 2 hosts done, 1 at work")
+        hosts[1].sh("touch /go")
+        wait_for(b"2 hosts: ")
+        assert process.wait(60) == 0 and shown.count(b"Password") == 1 and b"sesame" not in shown
+    finally:
+        process.kill()
+        os.close(screen)
+        os.close(device)
+
+
+def test_a_pulling_fleet_follows_the_bundle_by_itself_each_host_at_its_own_time(boot, cloud, tmp_path):
+    hosts, config = (boot(), boot()), tmp_path / "hostagent.toml"
+    inventory = "[hosts]\n" + "".join(f"{host.name} = {{ vars = {{ n = {n} }} }}\n" for n, host in enumerate(hosts))
+
+    def publish(version, **timer):
+        pull = step("bootstrap", url=f"{cloud.url}/files/bundle.zip", **timer)
+        config.write_text(inventory + pull + step("file", path="/run/note", content=version + " {{ vars.n }}"))
+        cli.hostagent("bundle", "--config", config, "--out", tmp_path / "bundle.zip")
+        cloud.serve("bundle.zip", (tmp_path / "bundle.zip").read_bytes())
+
+    publish("v1", schedule="*:*:0/4", spread=2)
+    cli.hostagent("provision", "--config", config, *together(tmp_path, *hosts))
+    publish("v2", schedule="2099-01-01", spread=80000)
+    for number, host in enumerate(hosts):
+        host.wait_until(f"grep -x 'v2 {number}' /run/note", seconds=180)
+    due = {host.sh("systemctl show -P NextElapseUSecRealtime hostagent-bootstrap.timer") for host in hosts}
+    assert len(due) == 2 and all("2099-01-01" in moment for moment in due)
