@@ -62,7 +62,7 @@ def _file_text(source: str) -> str:
 def _instances(text: str) -> Iterator[_Instance]:
     lines = [line for line in text.splitlines() if line.strip() and not line.lstrip().startswith("#")]
     first = lines[0].lstrip() if lines else ""
-    if re.match(r'[{"]|\[(?![0-9a-fA-F]*:)', first):  # `[::1]:22` is a host
+    if re.match(r'\{|"[^"]*"\s*$|\[(?![0-9a-fA-F]*:)', first):  # `[::1]:22` is a host
         yield from _from_json(json.loads(text))
     elif _OTHER_FORMATS.match(first):
         raise Failure("this is YAML, a drawn table, or all of aws's text output.", _FORMATS)

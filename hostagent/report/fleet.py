@@ -129,10 +129,13 @@ class FleetReport:
                 show_heat_maps(terminal, list(map(as_result, sweep)))
             for remark in dict.fromkeys(remark for _, remarks in host.remarks.values() for remark in remarks):
                 terminal.say(remark)
-        for name, kind, cases, facts in self.findings_by_host():
+        findings = list(self.findings_by_host())
+        for name, kind, cases, facts in findings[:_MOST_ROWS]:
             terminal.say(f"{name}: {kind}", "red")
             for line in *cases, f"Facts that differ: {'; '.join(facts) or 'none'}":
                 terminal.say(f"    {line}")
+        if len(findings) > _MOST_ROWS:
+            terminal.say(f"{len(findings) - _MOST_ROWS:,} lesser findings are in --html and --json.", "dim")
         terminal.say(self.summary(), "bold")
 
     def _show_alone(self, terminal: Terminal, host: HostHistory) -> None:

@@ -3,17 +3,23 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from .terminal import plain
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def _cell(value: object) -> object:
-    if value is None or isinstance(value, int | float):
-        return str(value).lower() if isinstance(value, bool) else value
+@lru_cache(maxsize=4096)  # most cells repeat those of the rows above
+def _text(value: str) -> str:
     written = plain(value)
     return f"'{written}" if written.lstrip().startswith(_FORMULA_STARTS) else written
+
+
+def _cell(value: object) -> object:
+    if value is None or type(value) in (int, float):
+        return value
+    return str(value).lower() if isinstance(value, bool) else _text(str(value))
 
 
 def csv_text(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

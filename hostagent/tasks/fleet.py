@@ -1,5 +1,6 @@
 """collect, report and rehearse."""
 
+import gc
 import os
 import re
 import sys
@@ -68,6 +69,7 @@ def report(call: Call, flags: ReportFlags) -> int:
     for name in outputs:
         if not name or name.lower().endswith(".json") or os.path.isdir(name) or outputs.count(name) > 1:
             raise Failure(f"the report cannot be written to `{name}`.", "Name a file of its own, such as fleet.html.")
+    gc.set_threshold(100_000)  # a large fleet's history is millions of small tuples, and none is garbage
     fleet = FleetReport(Path(flags.path).expanduser())
     if not fleet.hosts and len(fleet.skipped) == 1:
         raise Failure(fleet.skipped[0]["error"])

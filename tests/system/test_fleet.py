@@ -101,9 +101,7 @@ def test_provision_waits_for_cloud_inits_last_stage(host):
 @pytest.mark.slow
 def test_provision_waits_for_the_real_cloud_init(host):
     host.provision(step("packages", install=["cloud-init"]))
-    settings = (
-        "datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\nssh_deletekeys: false\ndisable_root: false\nlocale: false\n"
-    )
+    settings = "datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\nssh_deletekeys: false\ndisable_root: false\nlocale: false\n"
     host.put("/etc/cloud/cloud.cfg.d/99_test.cfg", settings)
     host.put("/var/lib/cloud/seed/nocloud/meta-data", "instance-id: test\n")
     host.put("/var/lib/cloud/seed/nocloud/user-data", "#!/bin/sh\nsleep 15; touch /root/seeded\n")

@@ -99,6 +99,7 @@ def test_a_selector_that_matches_nothing(selector, said):
         "bot-01\tNone\tbot-02\n",
         "bot-01, bot-02,\n",
         "bot-[01:02]\n",
+        '"zone","name"\n"a","bot-01"\n"b","bot-02"\n',
         '[["bot-01"], [null, "bot-02"]]',
         "https://compute.example/zones/a/instances/bot-01\nhttps://compute.example/zones/a/instances/bot-02\n",
     ],
