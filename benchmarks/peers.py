@@ -95,7 +95,7 @@ def _blank(image: Path, folder: Path, rounds: int) -> None:
             check_outcome(host)
             return seconds
 
-    names = "hostagent", "pyinfra", "Ansible", "Mitogen"
+    names = "hostagent", "pyinfra", "Ansible"  # under Mitogen, the apt module fails on a host without python3-apt
     _show("Blank", interleaved({name: partial(first_run, name) for name in names}, rounds))
 
 

@@ -13,6 +13,8 @@ from ..agent.errors import Failure
 from .toml import read_text
 
 _OTHER_FORMATS = re.compile(r"---|\+-|RESERVATIONS\t|[A-Za-z]+:\s")
+_NOT_RUNNING = ("stop", "suspend", "terminat", "shutting", "repairing")
+_ADDRESSES = ("external_ip", "nat_ip", "internal_ip", "network_ip")
 _FORMATS = "Give names, one a line; gcloud's table, CSV or JSON; or aws's JSON, or its text with a --query."
 
 
@@ -37,7 +39,7 @@ def read_host_list(source: str, known: Container[str]) -> tuple[list[str], list[
     try:
         for instance in _instances(text):
             names = [name for name in (instance.name, *instance.addresses) if name]
-            if (instance.state or "running").lower() not in ("running", "pending", "staging", "provisioning"):
+            if (instance.state or "").lower().startswith(_NOT_RUNNING):
                 left_out.append(f"{next(iter(names), 'an instance')} ({str(instance.state).lower()})")
             elif names:
                 selectors.append(next(filter(None, [*(n for n in names if n in known), *instance.addresses, *names])))
@@ -75,13 +77,13 @@ def _instances(text: str) -> Iterator[_Instance]:
 
 
 def _table(lines: list[str]) -> list[dict[str, str]] | None:
-    """The rows under headings of which one is `name`. A title may stand above them."""
+    """The rows under headings of which one is `name` or an address. A title may stand above them."""
     for number, line in enumerate(lines[:5]):
         below = lines[number + 1 :]
         for separator in ",;\t":
             cells = next(csv.reader([line], delimiter=separator))
             headings = [re.sub(r"\W+", "_", cell.strip().lower()) for cell in cells]
-            if "name" in headings and (number == 0 or len(headings) > 1):
+            if {"name", *_ADDRESSES} & set(headings) and (number == 0 or len(headings) > 1):
                 return list(csv.DictReader(below, headings, restval="", delimiter=separator))
         if line.isupper() and "NAME" in line.split():
             # A cell may be empty or hold spaces, so a column is told by where its heading starts.
@@ -95,9 +97,7 @@ def _from_row(row: Mapping[str, str]) -> _Instance:
     def first(column: str) -> str:
         return re.split("[,;]", row.get(column, ""))[0].strip()
 
-    return _Instance(
-        first("name"), [*map(first, ("external_ip", "nat_ip", "internal_ip", "network_ip"))], first("status")
-    )
+    return _Instance(first("name"), [*map(first, _ADDRESSES)], first("status"))
 
 
 def _from_json(value: Any) -> Iterator[_Instance]:

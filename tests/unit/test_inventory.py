@@ -153,3 +153,7 @@ def test_a_list_that_is_empty_or_unreadable_never_means_all(listed, content, sai
 def test_abridged_names_expand_to_the_same_hosts(runs):
     names = [f"{head}{number:0{width}}" for head, first, width, count in runs for number in range(first, first + count)]
     assert [name for pattern in abridged(names) for name in expand(pattern)] == names
+
+
+def test_a_table_needs_no_names_and_only_a_stopped_state_leaves_a_host_out(listed):
+    assert listed("zone,internal_ip,status\na,10.0.0.1,active\na,10.0.0.2,Stopped\n", Inventory()) == ["10.0.0.1"]
