@@ -32,7 +32,8 @@ def _watched(*argv: str | Path, code: int = 0) -> tuple[float, str]:
         time.sleep(0.02)
     if os.waitstatus_to_exitcode(ended[1]) != code:
         raise SystemExit(f"{argv} failed")
-    return time.perf_counter() - began, f"{ended[2].ru_maxrss / 1024:.0f} MiB, at most {files} open files seen"
+    used = f"{ended[2].ru_utime + ended[2].ru_stime:.1f} s of CPU, {ended[2].ru_maxrss / 1024:.0f} MiB"
+    return time.perf_counter() - began, f"{used}, at most {files} open files seen"
 
 
 def _converged_agent(name: str, job: dict[str, Any]) -> Iterator[dict[str, Any]]:

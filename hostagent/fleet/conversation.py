@@ -28,7 +28,6 @@ class Conversation:
         """Past the `deadline`, by the monotonic clock, `events` raises TimeoutError."""
         self._deadline = deadline
         self._heard = time.monotonic()
-        self._replies = Replies()
         self._link = link
         self._prompts = prompts
         self._should_stop = should_stop
@@ -38,13 +37,14 @@ class Conversation:
 
     def events(self, job: Mapping[str, Any], bundle: Bundle) -> Iterator[Event]:
         """Send the job, and yield its events up to `run-ended`."""
+        replies = Replies(job)
         for line in self._lines():
             noise, marked, payload = line.partition(MARK)
             if noise.strip():
                 self._noise.append(noise.strip()[:300])
             if not marked:
                 continue
-            event = self._replies.read(payload)
+            event = replies.read(payload)
             kind, self._patience = event["event"], _SILENT_SECONDS
             if kind == "hello":
                 self._started = True

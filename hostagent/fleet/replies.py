@@ -2,12 +2,14 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from ..agent.errors import Failure
 from ..agent.events import Event
 
 _MOST_KEPT_BYTES = 32 << 20
+_KEPT_PER_JOB_BYTE = 64
 # A run's record keeps these. Output and progress are shown and dropped, so there may be any amount.
 _KEPT = ("step-started", "step-ended", "change", "note", "attachment", "run-ended")
 # What Python's objects add to each value, so that many small ones count for what they take.
@@ -45,8 +47,9 @@ def _is_event(event: Any) -> bool:
 
 
 class Replies:
-    def __init__(self) -> None:
-        self._left = _MOST_KEPT_BYTES
+    def __init__(self, job: Mapping[str, Any]) -> None:
+        # A large job may say more.
+        self._most = self._left = _MOST_KEPT_BYTES + _KEPT_PER_JOB_BYTE * len(json.dumps(job.get("steps", ())))
 
     def read(self, payload: str) -> Event:
         values = payload.count(",") + payload.count("[") + payload.count("{")
@@ -59,5 +62,5 @@ class Replies:
         if event["event"] in _KEPT:
             self._left -= len(payload) + (values + 4) * _BYTES_PER_VALUE
             if self._left < 0:
-                raise Failure(f"the host sent more than {_MOST_KEPT_BYTES >> 20} MiB of steps, notes and diffs.", _FIX)
+                raise Failure(f"the host sent more than {self._most >> 20} MiB of steps, notes and diffs.", _FIX)
         return dict(event)

@@ -146,7 +146,7 @@ def test_the_textfile_follows_the_service_and_provisioning(host):
     assert metrics(host.sh(f"cat {METRICS}"))["hostagent_provision_last_run_success"] == 0
     host.sh("systemctl start --no-block hostagent-bench")
     host.wait_until("kill -9 $(systemctl show -P MainPID hostagent-bench | grep -vx 0)")
-    host.wait_until(f"grep -x 'hostagent_bench_last_run_success 0' {METRICS}")
+    host.wait_until(f"grep -x 'hostagent_bench_last_run_success 0' {METRICS}; systemctl is-failed hostagent-bench")
     host.sh("systemctl start hostagent-bench")
     assert metrics(host.sh(f"cat {METRICS}"))["hostagent_bench_last_run_success"] == 1
 

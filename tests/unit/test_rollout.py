@@ -13,8 +13,10 @@ from pathlib import Path
 import pytest
 
 from benchmarks.replayed_hosts import ReplayedHosts
+from hostagent.agent.errors import Failure
 from hostagent.boot.stub import MARK
 from hostagent.fleet.machines import read_machines
+from hostagent.fleet.replies import Replies
 from tests import cli
 
 NAMES = [f"bot-{number:02}" for number in range(1, 61)]
@@ -297,3 +299,14 @@ def test_a_list_comes_from_a_pipe(fleet):
     )
     answer, _ = process.communicate("bot-01\tbot-02\tNone\nbot-03\n")
     assert [host["host"] for host in json.loads(answer)["hosts"]] == ["bot-01", "bot-03"]
+
+
+def test_a_large_job_may_say_more():
+    steps = [{"role": "directory", "params": {"path": f"/srv/{number}"}} for number in range(20_000)]
+    said, replies = (
+        [json.dumps(event) for event in step("directory /srv/1", "changed")] * len(steps),
+        Replies({"steps": steps}),
+    )
+    assert len(list(map(replies.read, said))) == len(said)
+    with pytest.raises(Failure, match="more than 32 MiB"):
+        list(map(Replies({}).read, said))
