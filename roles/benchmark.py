@@ -41,8 +41,8 @@ class Benchmark(Role):
     """The folder to measure. If it exists and the benchmark's user may not write there, a subfolder is made."""
     size: ByteCount = 1 << 30
     """Of the scratch file."""
-    engine: Literal["auto", "all", "posix", "libaio", "io_uring", "kvikio", "cufile", "torch"] = "auto"
-    """As `bench --engine`."""
+    engine: Literal["auto", "all", "posix", "libaio", "io_uring", "kvikio", "cufile"] = "auto"
+    """As `bench --engine`. The service has no PyTorch."""
     target: Literal["auto", "gpu", "host"] = "auto"
     """`auto` is the GPU if there is one."""
     gpu: int | tuple[int, ...] = ()

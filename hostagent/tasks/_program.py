@@ -21,6 +21,8 @@ class _Program(invoke.Program):
             super().parse_tasks()
         except invoke.exceptions.ParseError as error:
             call = Call("--json" in (self.argv or []), False, Terminal(sys.stderr))
+            if "pod.env" in (self.argv or []) and not call.as_json:
+                print("false")  # its output goes to `eval`
             message = f"{error} {_FLAG_HELP}"
             raise invoke.Exit(code=fail(call, message, {})) from None
 

@@ -13,6 +13,7 @@ from hostagent.pod.rsync import parse_item
 from hostagent.pod.settings import Settings
 from hostagent.pod.swarm import Swarm
 from hostagent.pod.vipu import parse_partitions, parse_server
+from tests.cli import hostagent
 
 
 @pytest.mark.parametrize(
@@ -114,3 +115,7 @@ def test_only_hosts_that_measured_together_are_summed():
     assert apart["mib_per_s"] is None and "same time" in apart["reason"]
     (partial,) = totals([entry("a", 100, 300), {"host": "b", "benchmark": None}])
     assert partial["mib_per_s"] is None and partial["hosts"] == {"a": 300}
+
+
+def test_a_mistyped_flag_fails_the_eval_too():
+    assert hostagent("pod.env", "--typo", code=1).stdout == "false\n"
