@@ -1,9 +1,15 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.cli", "tests.system.rig", "tests.system.cloud_rig")
 settings.register_profile("project", deadline=None, database=None)
 settings.load_profile("project")
+
+
+# A shell's background job ignores SIGINT, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

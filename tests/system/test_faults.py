@@ -70,7 +70,8 @@ def test_a_disk_that_takes_no_writes(shared, folder, damage, mend, said):
         shared.provision(watched("new"))
         assert shared.sh("cat /applied") == "new"
     finally:
-        shared.sh(f"umount {folder}; rm -f /srv/conf")
+        shared.wait_until(f"umount {folder}")  # the agent exits a moment after its last word
+    shared.sh("rm -f /srv/conf")
 
 
 def damaged(data, chance):
