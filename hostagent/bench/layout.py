@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .case import Case
+from .case import CUFILE_ENGINES, Case
 
 _WINDOW_BYTES = 128 << 20
 # One copy for this many bytes: each copy costs the GPU about 3 microseconds, whatever its size.
@@ -30,7 +30,7 @@ class Layout:
         depth = min(case.queue_depth or 1, max(-(-(case.size // case.block_size) // threads), 1))
         if case.target == "host":
             return cls(depth, 1, depth, depth)
-        if case.engine in ("cufile", "kvikio"):
+        if case.engine in CUFILE_ENGINES:
             places = max(min(_WINDOW_BYTES // (threads * case.block_size), 1024), depth, 2)
             return cls(depth, 1, places, places)
         if case.engine == "posix" and case.op == "read" and case.ring_size:
