@@ -55,8 +55,11 @@ class Bootstrap(Role):
         if not host._kept.holds(host._job, host._bundle, url):
             yield Change("keep this configuration", partial(host._kept.keep, host._job, host._bundle, url))
         start = f"{host._kept.current}/code/hostagent/boot/start.py"
-        command = _systemd.command_line([sys.executable, "-I", "-S", "-X", "utf8", start, '{"by": "bootstrap"}'])
-        yield File(path=f"{UNITS}/{_SERVICE}", content=host._unit_text(_SERVICE, command=command), mode=0o644)
+        python = sys.executable, "-I", "-S", "-X", "utf8"
+        mend = _systemd.command_line([*python, str(host._kept.spare)])
+        command = _systemd.command_line([*python, start, '{"by": "bootstrap"}'])
+        service = host._unit_text(_SERVICE, mend=mend, command=command)
+        yield File(path=f"{UNITS}/{_SERVICE}", content=service, mode=0o644)
         yield Service(name=_SERVICE, enabled=True)
         yield File(path=f"{AT_BOOT}/bootstrap", content="")
         if self.schedule:

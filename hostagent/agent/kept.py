@@ -3,6 +3,8 @@
 import filecmp
 import os
 import shutil
+import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from . import stored
 from .files import Files
 
 SCHEMA = 1
+_SPARE = "spare.zip"
 
 
 def portable(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -22,11 +25,12 @@ def portable(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 class Kept:
-    """bootstrap/N/ holds kept.json and code/. The link bootstrap/current chooses one, in one step."""
+    """bootstrap/N/ holds kept.json, code/ and a spare of both. The link bootstrap/current chooses one, in one step."""
 
     def __init__(self, state: Path) -> None:
         self._folder = state / "bootstrap"
         self.current = self._folder / "current"
+        self.spare = self.current / _SPARE
 
     def load(self) -> dict[str, Any] | None:
         return stored.load(self.current / "kept.json", SCHEMA)
@@ -44,7 +48,8 @@ class Kept:
         except stored.Damaged:
             return False
         code, names = self.current / "code", _names(bundle)
-        return names == _names(code) and filecmp.cmpfiles(bundle, code, names, shallow=False)[0] == names
+        same = names == _names(code) and filecmp.cmpfiles(bundle, code, names, shallow=False)[0] == names
+        return same and _is_whole(self.spare)
 
     def keep(self, job: Mapping[str, Any], bundle: Path, url: str | None) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
@@ -53,11 +58,29 @@ class Kept:
             shutil.rmtree(self._folder / name)
         new = self._folder / str(max(map(int, earlier), default=0) + 1)
         shutil.copytree(bundle, new / "code")
-        for name in _names(bundle):  # the next thing to happen may be a power cut
-            with open(new / "code" / name, "rb") as file:
-                os.fsync(file.fileno())
         stored.save(new / "kept.json", _document(job, url), 0o600)
+        _make_spare(new)
+        for name in _names(new):  # the next thing to happen may be a power cut
+            with open(new / name, "rb") as file:
+                os.fsync(file.fileno())
         self.choose(new.name)
+
+
+def _make_spare(folder: Path) -> None:
+    """Python can run the archive, which then mends the folder."""
+    names = _names(folder)
+    with zipfile.ZipFile(folder / _SPARE, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as spare:
+        spare.write(Path(__file__).with_name("mend_kept.py"), "__main__.py")
+        for name in names:
+            spare.write(folder / name, name)
+
+
+def _is_whole(spare: Path) -> bool:
+    try:
+        with zipfile.ZipFile(spare) as archive:
+            return archive.testzip() is None
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):  # by where the damage is
+        return False
 
 
 def _document(job: Mapping[str, Any], url: str | None) -> dict[str, Any]:

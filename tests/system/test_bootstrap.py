@@ -56,6 +56,20 @@ def test_the_configuration_last_applied_comes_back_at_boot_with_its_groups_and_v
     host.sh("test -z \"$(find /etc/systemd /var/lib/hostagent -maxdepth 3 -name '*bootstrap*')\"")
 
 
+def test_damage_to_what_is_kept_is_mended_by_the_next_boot_alone(host):
+    host.provision(config(host, "one"))
+    for damage in [
+        "find code -name '*.py' -exec truncate -s 100 {} +; rm -r code/jinja2; echo '{' > kept.json",
+        "sed -i s/v1/v7/ code/files/note.j2",
+        "truncate -s 50000 spare.zip",
+        "dd if=/dev/zero of=spare.zip bs=1 count=99 seek=50000 conv=notrunc",
+        ": > code/hostagent/boot/start.py",  # which takes a spare that was made again
+    ]:
+        host.sh(f"cd /var/lib/hostagent/bootstrap/current; {damage}; rm /run/note; systemctl start hostagent-bootstrap")
+        assert host.sh("cat /run/note") == "v1 one 1", damage
+        host.sh("python3 -m zipfile -t /var/lib/hostagent/bootstrap/current/spare.zip | grep -vz corrupted")
+
+
 def test_a_pulling_host_takes_the_newest_bundle_and_falls_back_on_the_last_good_one(host, cloud):
     pull = 'url = "gs://bucket/bots.zip"'
 
