@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from hostagent import Bundled, Change, Failure, Host, Missing, Role
 
-from . import _edit, _openpgp, _urls
+from . import _edit, _openpgp, _pins, _urls
 from ._apt import Apt
 
 _SOURCES = "/etc/apt/sources.list.d"
@@ -73,9 +73,10 @@ class AptRepo(Role):
             raise Failure("`url` is not a plain URL.", "Write https://host/path, with any password in auth.conf.d.")
         if "://" in (self.key or ""):
             _urls.check(self.key or "")
-        for word in (*self._listed_suites(), *self.components, *self.architectures, *self.pins):
+        for word in (*self._listed_suites(), *self.components, *self.architectures):
             if not re.fullmatch(r"[\w.+~:*?/=()$-]+", word, re.ASCII):
-                raise Failure(f"{word!r} is not a suite, component, architecture or pin.", "Write one word an entry.")
+                raise Failure(f"{word!r} is not a suite, component or architecture.", "Write one word an entry.")
+        _pins.check(self.pins)
 
     def changes(self, host: Host) -> Iterator[Change]:
         if not host.which("apt-get"):
@@ -87,10 +88,11 @@ class AptRepo(Role):
                 yield Change(f"remove {path}", partial(host.files.remove, path))
             return
         old, text = host.files.read_text(source), self._source(host, keyring)
-        if old != text or not self._has_key(host, keyring):
+        by_release = _pins.need_repository(self.pins) and self._shares_server(source)
+        if old != text or not self._has_key(host, keyring) or (by_release and host.recall(self._memory) is None):
             action = partial(self._put_in_place, host, keyring, source)
             yield _edit.replacing(f"{'update' if old else 'add'} the repository {self.name}", source, old, text, action)
-        yield from _edit.whole_file(host, pins, self._preferences())
+        yield from _edit.whole_file(host, pins, self._preferences(host, by_release) if self.pins else None)
 
     def _listed_suites(self) -> list[str]:
         return self.suites.split() if isinstance(self.suites, str) else list(self.suites)
@@ -115,14 +117,26 @@ class AptRepo(Role):
         }
         return _HEAD + "".join(f"{name}: {value}\n" for name, value in fields.items() if value)
 
-    def _preferences(self) -> str | None:
-        def stanza(pattern: str) -> str:
-            package, _, version = pattern.partition("=")
-            pin = f"version {version}" if version else f'origin "{urlsplit(self.url).hostname or ""}"'
-            return f"Package: {package}\nPin: {pin}\nPin-Priority: {self.pins[pattern]}\n"
+    @property
+    def _server(self) -> str:
+        return urlsplit(self.url).hostname or ""
 
-        # apt takes the first that matches.
-        return _HEAD + "\n".join(map(stanza, sorted(self.pins, key=lambda pin: "=" not in pin))) if self.pins else None
+    @property
+    def _memory(self) -> str:
+        return f"apt releases of {self.name}"
+
+    def _shares_server(self, source: str) -> bool:
+        """apt's `origin` is a server, not a repository: a pin on Debian's backports would catch all of Debian."""
+        lists = [Path("/etc/apt/sources.list"), *Path(_SOURCES).glob("*.list"), *Path(_SOURCES).glob("*.sources")]
+        others = (path for path in lists if str(path) != source and path.is_file())
+        return any(_pins.is_on_server(path.read_text(errors="replace"), self._server) for path in others)
+
+    def _preferences(self, host: Host, by_release: bool) -> str:
+        repository = host.recall(self._memory) if by_release else [f'origin "{self._server}"']
+        if not repository:
+            cause = "a pin cannot tell this repository from another on its server: its Release file gives it no name."
+            raise Missing(cause, 'Pin versions, as in "cuda=12.8*".')
+        return _HEAD + _pins.preferences(self.pins, repository)
 
     def _has_key(self, host: Host, keyring: str) -> bool:
         if not (found := host.files.stat(keyring)) or not found.st_mode & 0o004:
@@ -159,6 +173,7 @@ class AptRepo(Role):
         try:
             self._try_beside_the_others(host, keyring)
             self._try_fetching(host, key)
+            host.remember(self._memory, _pins.releases(f"{_TRIAL}/lists"))
         except Failure as failure:
             fix = f"{failure.fix} apt's own sources are as they were.".strip()
             raise Failure(failure.cause.replace(f"{_TRIAL}/all", _SOURCES), fix) from None

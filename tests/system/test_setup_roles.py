@@ -61,6 +61,29 @@ def test_apt_repo(shared, tmp_path):
     mirror.server.shutdown()
 
 
+def test_a_pin_leaves_other_repositories_on_the_same_server_alone(shared, tmp_path):
+    signer, mirrors = Signer(tmp_path / "key"), {}
+    for name, version in ("main", "1.0"), ("backports", "2.0"):
+        (tmp_path / name).mkdir()
+        mirror = mirrors[name] = Mirror(tmp_path / name)
+        mirror.signer = signer
+        mirror.add("beta", version)
+        mirror.publish(origin=f"The {name}")
+    mirrors["main"].serve_only(shared)
+    shared.put("/key.asc", signer.armoured)
+    where = {"url": mirrors["backports"].url, "suites": "./", "key": "/key.asc", "fingerprint": signer.fingerprint}
+    shared.check_contract(
+        step("apt_repo", name="backports", **where, pins={"*": 100}),
+        holds="apt-get update; apt-cache policy beta >/tmp/p; grep '1.0 500' /tmp/p; grep '2.0 100' /tmp/p",
+        breaks="rm /var/lib/hostagent/state.json /etc/apt/preferences.d/backports.pref",
+    )
+    for pins in {"*": 0}, {"*": 40000}, {"=1.0": 1}, {"beta=": 1}:
+        assert "pin" in shared.provision(step("apt_repo", name="backports", **where, pins=pins), code=1).stderr.lower()
+    shared.provision(step("apt_repo", name="backports", state="absent"))
+    for mirror in mirrors.values():
+        mirror.server.shutdown()
+
+
 def test_sudoers(shared):
     command = ["/bin/echo", "a,b:c=d", "#1", "back\\slash", "é"]
     shared.check_contract(
