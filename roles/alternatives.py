@@ -1,38 +1,44 @@
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 from hostagent import AbsolutePath, Change, Failure, Host, Missing, Role
 
+# Debian's tool and Red Hat's share `--install` and the form of these records, but no way to query.
+_RECORDS = "/var/lib/dpkg/alternatives", "/var/lib/alternatives", "/etc/alternatives.admindir"
+_PRIORITY = re.compile(r"(?:@([^@]+)@)?(-?[0-9]{1,10})\s*(.*)")
+
 
 @dataclass
 class _Choice:
-    priority: int = 0
-    slaves: dict[str, str] = field(default_factory=dict)
+    priority: int
+    # The flags that keep what came with the program, such as its manual pages: installing again forgets them.
+    companions: list[str]
 
 
 @dataclass
 class _Group:
-    fields: dict[str, str] = field(default_factory=dict)
-    slave_links: dict[str, str] = field(default_factory=dict)
+    by_hand: bool = False
     choices: dict[str, _Choice] = field(default_factory=dict)
 
 
-def parse_query(text: str) -> _Group:
-    """Read `update-alternatives --query`."""
-    group, choice = _Group(), None
-    for line in text.splitlines():
-        key, _, value = line.partition(": ")
-        if line.startswith(" "):
-            name, _, path = line[1:].partition(" ")
-            (choice.slaves if choice else group.slave_links)[name] = path
-        elif key == "Alternative":
-            choice = group.choices[value] = _Choice()
-        elif key == "Priority" and choice:
-            choice.priority = int(value)
-        else:
-            group.fields[key] = value
+def parse_record(text: str) -> _Group:
+    """The mode and link; each follower's name and link; a blank; each choice's path, priority and followers."""
+    lines = iter(text.split("\n"))
+    take = partial(next, lines, "")
+    group, _ = _Group(by_hand=take() == "manual"), take()
+    followers = [(name, take()) for name in iter(take, "")]
+    for path in iter(take, ""):
+        if not (rank := _PRIORITY.fullmatch(take())):
+            raise Failure(
+                f"the record of the alternative {path} is damaged.", "`update-alternatives --display` says how."
+            )
+        flags = [word for pair in (("--family", rank[1]), ("--initscript", rank[3])) if pair[1] for word in pair]
+        for name, link in followers:
+            flags += ["--slave", link, name, target] if (target := take()) else []
+        group.choices[path] = _Choice(int(rank[2]), flags)
     return group
 
 
@@ -49,6 +55,10 @@ class Alternatives(Role):
     priority: int
     """Its priority."""
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[^\s/.-][^\s/]*", self.name):
+            raise Failure(f"{self.name!r} cannot name a group of alternatives.", "Write one word, such as `ld`.")
+
     def subject(self) -> str:
         return f"{self.name} {self.path}"
 
@@ -57,17 +67,15 @@ class Alternatives(Role):
             raise Missing(f"{self.path} does not exist.", "Install it in an earlier step.")
         if host.files.stat(self.link) and host.files.link_target(self.link) is None:
             raise Failure(f"{self.link} is a real file, not a link.", "Move it, or choose another `link`.")
-        group = parse_query(host.run(["update-alternatives", "--query", self.name], check=False).stdout)
-        choice, chosen = group.choices.get(self.path), group.choices.get(group.fields.get("Value", ""))
-        by_hand = group.fields.get("Status") == "manual"
-        if by_hand:
-            host.note(f"{self.name} was set by hand to {group.fields['Value']}, and stays so")
-        linked = host.files.link_target(self.link) == f"/etc/alternatives/{self.name}"
-        if not (choice and chosen and linked and choice.priority == self.priority) or (
-            not by_hand and chosen.priority < self.priority
-        ):
+        records = (host.files.read_text(f"{folder}/{self.name}") for folder in _RECORDS)
+        group, switch = parse_record(next(filter(None, records), "")), f"/etc/alternatives/{self.name}"
+        current = host.files.link_target(switch) or ""
+        choice, chosen = group.choices.get(self.path), group.choices.get(current)
+        if group.by_hand:
+            host.note(f"{self.name} was set by hand to {current}, and stays so")
+        linked = host.files.link_target(self.link) == switch and os.path.exists(switch)
+        in_force = group.by_hand or (chosen and chosen.priority >= self.priority)
+        if not (choice and choice.priority == self.priority and linked and in_force):
             install = ["update-alternatives", "--install", self.link, self.name, self.path, str(self.priority)]
-            # Installing again forgets the manual pages and such that came with the program.
-            for name, path in choice.slaves.items() if choice else ():
-                install += ["--slave", group.slave_links[name], name, path]
+            install += choice.companions if choice else []
             yield Change(f"offer {self.path} as {self.link}, priority {self.priority}", partial(host.run, install))

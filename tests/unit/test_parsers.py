@@ -7,7 +7,7 @@ import os
 import subprocess
 
 import pytest
-from hostagent.roles import _apt, _dnf, _dpkg, _fstab, _openpgp, alternatives
+from hostagent.roles import _apt, _dnf, _dpkg, _fstab, _openpgp, _pins, alternatives
 from hostagent.roles.line import Line
 from hostagent.roles.timer import Timer
 from hypothesis import given, settings
@@ -32,7 +32,8 @@ few = settings(max_examples=40)
     "parse",
     [
         *(Size.parse, destination, expand, parse_query, _dpkg.parse_choices, _apt.parse_policy, _dnf.parse_listing),
-        *(_fstab.entries, alternatives.parse_query, lambda text: _openpgp.keys(text.encode())),
+        *(_fstab.entries, alternatives.parse_record, lambda text: _openpgp.keys(text.encode())),
+        lambda text: _pins.is_on_server(text, text),
     ],
 )
 @given(text=NASTY)
@@ -41,7 +42,18 @@ def test_a_parser_answers_or_explains(parse, text):
         assert parse(text) is not None
 
 
+def test_red_hats_record_of_alternatives():
+    record = "manual\n/usr/bin/mta\nmailq\n/usr/bin/mailq\n\n/a\n@big@30 postfix\n/a.q\n/b\n-5\n\n"
+    group = alternatives.parse_record(record)
+    assert group.by_hand and (group.choices["/b"].priority, group.choices["/b"].companions) == (-5, [])
+    assert (
+        " ".join(group.choices["/a"].companions)
+        == "--family big --initscript postfix --slave /usr/bin/mailq mailq /a.q"
+    )
+
+
 VALID = {
+    "alternatives": {"name": "a", "link": "/a", "path": "/b", "priority": 1},
     "apt_repo": {"name": "a", "url": "http://a", "key": "/k", "fingerprint": "A" * 40},
     "benchmark_tuning": {},
     "kernel_module": {"name": "a"},
