@@ -6,6 +6,7 @@ from functools import partial
 
 from hostagent import AbsolutePath, Change, Failure, Host, Missing, Role
 
+_TOOL = "update-alternatives"
 # Debian's tool and Red Hat's share `--install` and the form of these records, but no way to query.
 _RECORDS = "/var/lib/dpkg/alternatives", "/var/lib/alternatives", "/etc/alternatives.admindir"
 _PRIORITY = re.compile(r"(?:@([^@]+)@)?(-?[0-9]{1,10})\s*(.*)")
@@ -71,11 +72,17 @@ class Alternatives(Role):
         group, switch = parse_record(next(filter(None, records), "")), f"/etc/alternatives/{self.name}"
         current = host.files.link_target(switch) or ""
         choice, chosen = group.choices.get(self.path), group.choices.get(current)
-        if group.by_hand:
+        by_hand = os.path.exists(switch) and (group.by_hand or (group.choices and not chosen))
+        if by_hand:
             host.note(f"{self.name} was set by hand to {current}, and stays so")
         linked = host.files.link_target(self.link) == switch and os.path.exists(switch)
-        in_force = group.by_hand or (chosen and chosen.priority >= self.priority)
+        in_force = by_hand or (chosen and chosen.priority >= self.priority)
+
+        def offer() -> None:
+            companions = choice.companions if choice else []
+            host.run([_TOOL, "--install", self.link, self.name, self.path, str(self.priority), *companions])
+            if not by_hand:  # Red Hat's tool does not choose again after a priority has changed
+                host.run([_TOOL, "--auto", self.name])
+
         if not (choice and choice.priority == self.priority and linked and in_force):
-            install = ["update-alternatives", "--install", self.link, self.name, self.path, str(self.priority)]
-            install += choice.companions if choice else []
-            yield Change(f"offer {self.path} as {self.link}, priority {self.priority}", partial(host.run, install))
+            yield Change(f"offer {self.path} as {self.link}, priority {self.priority}", offer)

@@ -109,3 +109,18 @@ def test_commands_time_out_retry_and_run_once_a_boot(host):
     host.reboot()
     host.provision(each_boot)
     assert host.sh("wc -l < /count") == "2"
+
+
+def test_alternatives_keep_their_followers_and_a_choice_made_by_hand(host):
+    offer = "update-alternatives --install /usr/local/bin/truth truth"
+    host.sh(f"{offer} /usr/bin/false 10; {offer} /usr/bin/true 5 --slave /usr/local/bin/follower follower /usr/bin/id")
+    wanted = {"name": "truth", "link": "/usr/local/bin/truth", "path": "/usr/bin/true"}
+    host.provision(step("alternatives", **wanted, priority=20))
+    assert host.sh("readlink -f /usr/local/bin/{truth,follower}") == "/usr/bin/true\n/usr/bin/id"
+    for priority, choose, chosen in [
+        (30, "ln -sf {} /etc/alternatives/truth", "/usr/bin/yes"),
+        (40, "update-alternatives --set truth {}", "/usr/bin/false"),
+    ]:
+        host.sh(choose.format(chosen))
+        assert "by hand" in host.provision(step("alternatives", **wanted, priority=priority)).notes[0]
+        assert host.sh("readlink -f /usr/local/bin/truth") == chosen
