@@ -1,7 +1,7 @@
 """[hosts] and [groups], and choosing among them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -85,12 +85,17 @@ class Inventory:
                 raise Failure(f"there is no group `{group}`.", nearest(group, self.groups))
         return replace(target, groups=tuple(groups))
 
-    def select(self, selectors: Sequence[str], groups: Sequence[str] = ()) -> list[Target]:
-        """A selector that starts with `!` takes hosts away from the others' choice, or from all."""
+    def select(
+        self, selectors: Sequence[str], groups: Sequence[str] = (), aliases: Mapping[str, set[str]] | None = None
+    ) -> list[Target]:
+        """A selector that starts with `!` takes hosts away from the others' choice, or from all.
+
+        `aliases` has the names that came from lists, each with the other names and addresses of its instance.
+        """
         unwanted = [selector[1:] for selector in selectors if selector.startswith("!")]
         wanted = [selector for selector in selectors if not selector.startswith("!")]
         chosen = self._all_matching(wanted, groups) if wanted else dict(self.hosts)
-        for name in self._all_matching(unwanted, groups):
+        for name in self._taken_away(unwanted, chosen, aliases or {}):
             chosen.pop(name, None)
         if not chosen:
             raise Failure(f"`{','.join(selectors)}` leaves no host.", "Name more hosts, or take fewer away.")
@@ -103,8 +108,28 @@ class Inventory:
         return name if name in self.hosts or not self.hosts else f"ssh:{name}"
 
     def _all_matching(self, selectors: Sequence[str], groups: Sequence[str]) -> dict[str, Target]:
-        written = (name for selector in selectors for name in expand(selector))
-        return {target.name: target for name in written for target in self._matching(name, groups)}
+        found: dict[str, Target] = {}
+        for selector in dict.fromkeys(selectors):
+            found |= {target.name: target for name in expand(selector) for target in self._matching(name, groups)}
+            if len(found) > _MOST_HOSTS:
+                raise Failure(f"more than {_MOST_HOSTS:,} hosts are named.", "Check the ranges, or split the fleet.")
+        return found
+
+    def _taken_away(
+        self, unwanted: Sequence[str], chosen: Mapping[str, Target], aliases: Mapping[str, set[str]]
+    ) -> Iterator[str]:
+        """A host outside [hosts] may have been chosen with a user, a port, or by another of its names."""
+        unlisted: dict[str | None, list[str]] = {}
+        for target in (target for target in chosen.values() if target.name not in self.hosts):
+            for known_as in target.name, target.address:
+                unlisted.setdefault(known_as, []).append(target.name)
+        for selector in unwanted:
+            named = self._all_matching([selector], ())
+            others = (alias for name in named for alias in aliases.get(name, [name]))
+            found = [*(name for name in named if name in self.hosts), *(n for o in others for n in unlisted.get(o, ()))]
+            if not found and selector not in aliases:
+                raise Failure(f"`!{selector}` matches none of the chosen hosts.", nearest(selector, chosen))
+            yield from found
 
     def _matching(self, selector: str, groups: Sequence[str]) -> list[Target]:
         if selector.startswith("ssh:") or not self.hosts:

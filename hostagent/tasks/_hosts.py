@@ -95,7 +95,8 @@ class HostFlags:
             return [inventory.unlisted(Target(local_name()), groups)]
         if self.hosts is None and not inventory.hosts:
             raise Failure("no host is named.", "Give --hosts, add [hosts], or give --local for this machine.")
-        return inventory.select(["*"] if self.hosts is None else _selectors(self.hosts, inventory), groups)
+        selectors, aliases = _selectors("*" if self.hosts is None else self.hosts, inventory)
+        return inventory.select(selectors, groups, aliases)
 
 
 def _number_of_hosts(name: str, written: str | None, hosts: int, least: int) -> int | None:
@@ -107,21 +108,22 @@ def _number_of_hosts(name: str, written: str | None, hosts: int, least: int) -> 
     return max(whole_number(name, text[:-1], least) * hosts // 100, least)
 
 
-def _selectors(written: str, inventory: "Inventory") -> list[str]:
-    selectors = []
+def _selectors(written: str, inventory: "Inventory") -> tuple[list[str], dict[str, set[str]]]:
+    selectors: list[str] = []
+    aliases: dict[str, set[str]] = {}
     is_one_file = written.startswith("@") and os.path.exists(written[1:])  # its name may hold a comma
     for item in [written] if is_one_file else comma_list("hosts", written):
         if item.startswith(("@", "!@")):
             from ..config.host_list import read_host_list
 
             sign, _, source = item.partition("@")
-            listed, left_out = read_host_list(source, inventory.hosts)
+            listed, left_out = read_host_list(source, inventory.hosts, aliases, unwanted=bool(sign))
             selectors += [sign + selector for selector in listed]
-            if left_out:
+            if left_out and not sign:
                 Terminal(sys.stderr).say(f"hostagent: left out, as not running: {', '.join(left_out)}", "yellow")
         else:
             selectors.append(item)
-    return selectors
+    return selectors, aliases
 
 
 def local_name() -> str:
@@ -188,7 +190,7 @@ def show_what_is_left(
     if len(entries) > 1 and (left := unfinished(entries)):
         show_failures(call.terminal, entries)
         hosts = ",".join(abridged(inventory.selector_of(entry["host"]) for entry in left))
-        words = [name, "--hosts", hosts]
+        words = [*["--dry"] * (call.dry and name != "plan"), name, "--hosts", hosts]
         for group in flags:
             for field in fields(group):
                 value, option = getattr(group, field.name), f"--{field.name.replace('_', '-')}"

@@ -1,5 +1,6 @@
 """Choosing hosts: selectors, and lists from files."""
 
+import io
 import json
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostagent.agent.errors import Failure
+from hostagent.config import host_list
 from hostagent.config.inventory import Inventory, expand
 from hostagent.report.failures import abridged
 from hostagent.tasks._hosts import HostFlags
@@ -157,3 +159,66 @@ def test_abridged_names_expand_to_the_same_hosts(runs):
 
 def test_a_table_needs_no_names_and_only_a_stopped_state_leaves_a_host_out(listed):
     assert listed("zone,internal_ip,status\na,10.0.0.1,active\na,10.0.0.2,Stopped\n", Inventory()) == ["10.0.0.1"]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"name"\n"bot-01"\n"bot-02"\n',
+        '"bot-01"\nnull\n"bot-02"\n',
+        "bot-01; bot-02\n",
+        "Our bots\n\nName\nbot-01\nbot-02\n",
+        "sep=;\nname\nbot-01\nbot-02\n",
+        "Hostname,Rack\nbot-01,r1\nbot-02,r2\n",
+        "Host;State\nbot-01;running\nbot-02;running\nbot-03;stopped\n",
+        "name    zone\nbot-01  a\nbot-02  b\n",
+        "NAME STATUS\nbot-01 RUNNING\nbot-02 RUNNING\nbot-03 TERMINATED\n",
+        "name,zone\nbot-01,a\nname,zone\nbot-02,b\n",
+        "ZONE  NAME\na     bot-01\nZONE        NAME\nus-east1-b  bot-02\n",
+        '[{"name": null}, {"name": " bot-01 "}, {"name": "bot-02"}]',
+    ],
+)
+def test_no_heading_or_other_column_is_taken_for_a_host(listed, content):
+    assert listed(content, Inventory()) == ["bot-01", "bot-02"]
+
+
+def test_a_table_whose_columns_cannot_be_told_apart_is_refused(listed):
+    with pytest.raises(Failure, match="does not line up"):
+        listed(GCLOUD_TABLE.replace("  ", " "), Inventory())
+
+
+@pytest.mark.parametrize(
+    ("selector", "inventory", "names"),
+    [
+        ("cpu,!@table", FLEET, "bot-04"),
+        ("@table,!bot-01,!bot-03", Inventory(), "10.0.0.2"),
+        ("@table,!@names", Inventory(), "192.0.2.1"),
+        ("bot-[01:04],!@table", Inventory(), "bot-04"),
+        ("admin@bot-[01:02],!bot-[02:09]", Inventory(), "admin@bot-01"),
+    ],
+)
+def test_a_host_is_taken_away_under_any_of_its_names_and_in_any_state(
+    tmp_path, monkeypatch, selector, inventory, names
+):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "table").write_text(GCLOUD_TABLE + "gone    us-central1-a" + " " * 69 + "TERMINATED\n")
+    (tmp_path / "names").write_text("bot-02\nbot-77\n")
+    assert chosen(selector, inventory) == names.split()
+
+
+@pytest.mark.parametrize(
+    ("selector", "said"), [("bot-[01:03],!bot-2", "Did you mean `bot-02`"), ("a[1:15000],b[1:15000]", "20,000 hosts")]
+)
+def test_selectors_are_checked_with_no_hosts_table_too(selector, said):
+    with pytest.raises(Failure, match=said):
+        chosen(selector, Inventory())
+
+
+@pytest.mark.parametrize(
+    ("content", "said"), [(b"\xff\xfe", "not UTF-8"), (b"y", "more than")]
+)
+def test_a_pipe_that_holds_no_list(monkeypatch, content, said):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content * 9)))
+    monkeypatch.setattr(host_list, "_LARGEST", 8 if content == b"y" else 99)
+    with pytest.raises(Failure, match=said):
+        chosen("@-", Inventory())
