@@ -13,6 +13,8 @@ _FLEETS = {
     "5 hosts, 1 run": Simulation(5, 1),
     "10 hosts, 10 runs": Simulation(10, 10),
     "10 hosts, 10 runs, 6% noise": Simulation(10, 10, run_noise=0.06, host_noise=0.06),
+    "10 hosts, 5 runs, 2% of them dips": Simulation(10, 5, dips=0.02),
+    "10 hosts, 10 runs, 2% of them dips": Simulation(10, 10, dips=0.02),
     "10 hosts, 20 runs, 2% of them dips": Simulation(10, 20, dips=0.02),
     "50 hosts, 10 runs": Simulation(50, 10),
 }

@@ -119,7 +119,7 @@ def write_metrics(complain: Callable[[str], None], *, service_passed: bool | Non
         passed = _service_passed(service_passed) and newest is not None and not request.complaints(newest)
         text = metrics_text(last_run(STATE), newest, request.floor, passed)
         Files().write(str(Path(folder, "hostagent.prom")), text, mode=0o644)
-    except (Failure, OSError, KeyError, TypeError, ValueError) as error:
+    except (Failure, OSError, LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         complain(f"the metrics were not written: {explain(error)}")
 
 

@@ -131,6 +131,8 @@ class Shell:
                     noise, mark, chunk = (noise + chunk).partition(_MARK)
                     started = bool(mark)
                 (on_output or output.extend)(chunk)
+                if deadline and time.monotonic() > deadline and process.poll() is None:
+                    break
             raise Unreachable(f"it did not answer within {timeout:g} s.", "Check its load and its mounts.")
         finally:
             process.terminate()

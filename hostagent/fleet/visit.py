@@ -60,6 +60,8 @@ class Visit:
         self._began = time.monotonic()
         self._before_reboots: list[RunRecord] = []
         self._running_steps: list[str] = []
+        # Of --host-timeout. It counts from the first login, and through reboots.
+        self._deadline: float | None = None
 
     def run(self) -> None:
         """The caller has taken a slot for it."""
@@ -145,8 +147,8 @@ class Visit:
         with contextlib.closing(link):
             if not self._before_reboots:
                 self._shared.admit()
-            deadline = time.monotonic() + limit if limit else None
-            conversation = Conversation(link, self._shared.prompts, self._shared.stopping.is_set, deadline)
+                self._deadline = time.monotonic() + limit if limit else None
+            conversation = Conversation(link, self._shared.prompts, self._shared.stopping.is_set, self._deadline)
             try:
                 for event in conversation.events(self.job, self._shared.bundle()):
                     self.hear(event)
@@ -181,6 +183,9 @@ class Visit:
             pause = self._pause(pause, deadline)
             if self._shared.stopping.is_set():
                 raise Failure("interrupted while the host reboots.", "Run again to do the rest.")
+            if self._deadline and time.monotonic() > self._deadline:
+                cause = f"left after --host-timeout {self._shared.options.host_timeout}, while it reboots."
+                raise Failure(cause, "Run again to do the rest.")
             try:
                 if self._boot_id() != old_boot:
                     return self._connect(self._launcher())

@@ -59,6 +59,8 @@ class Series:
         self.newest = measurements[-1]
         self.measured = [each for each in measurements if each.speed]
         self.speeds = [math.log(each.speed) for each in self.measured]
+        # A later run of the same case, which found no GPU to measure into.
+        self.fallback: Measurement | None = None
 
     def runs_below(self, level: float) -> int:
         """How many in a row, up to the newest."""
@@ -69,7 +71,12 @@ class Series:
         runs = self.runs_below((usual.level + level) / 2)
         if not runs or (self.newest.high or 0) >= math.exp(usual.level):
             return False
-        return not noise.explains(usual.level - max(self.speeds[-runs:]), runs)
+        drop = usual.level - max(self.speeds[-runs:])
+        if runs == 1 < len(self.speeds) and drop <= noise.possible_dip:
+            changed = {each.fact for each in _changes(*self.measured[-2:])}
+            if changed <= {"engine"}:  # nothing tells it from a busy neighbour, until the next run
+                return False
+        return not noise.explains(drop, runs)
 
     def finding(self, kind: str, usual: float, since: Measurement, than: str, differences: list[Difference]) -> Finding:
         speed = self.newest.speed
@@ -83,10 +90,18 @@ def peer_groups(fleet: Fleet) -> dict[tuple[str, Setup], list[Series]]:
     """The series that can be compared: the same setup on the same hardware."""
     groups: dict[tuple[str, Setup], list[Series]] = {}
     for host in fleet.hosts:
-        for setup, measurements in host.current().items():
-            series = Series(host.name, setup, host.labels[setup], measurements)
-            groups.setdefault((hardware(series.newest.run.facts), setup), []).append(series)
+        its = [Series(host.name, setup, host.labels[setup], each) for setup, each in host.current().items()]
+        for series in its:
+            series.fallback = next((other.newest for other in its if _fell_back(series.newest, other.newest)), None)
+            groups.setdefault((hardware(series.newest.run.facts), series.setup), []).append(series)
     return groups
+
+
+def _fell_back(earlier: Measurement, later: Measurement) -> bool:
+    if not (later.run.any_target and earlier.speed and later.run.time > earlier.run.time):
+        return False
+    old, new = earlier.named_settings(), later.named_settings()
+    return (old["target"], new["target"], old["case"]) == ("gpu", "host", new["case"])
 
 
 def find(groups: Sequence[Sequence[Series]]) -> list[Finding]:
@@ -99,7 +114,7 @@ def find(groups: Sequence[Sequence[Series]]) -> list[Finding]:
         noise = Noise.of([series.speeds for series in group], errors)
         findings += _outliers(working, noise, comparisons)
         findings += filter(None, (_regression(series, noise, comparisons) for series in working))
-        findings += filter(None, (_failure(series, bool(working)) for series in group if not series.newest.speed))
+        findings += filter(None, (_failure(series, bool(working)) for series in group))
     return sorted(findings, key=lambda finding: -finding.share_lost)
 
 
@@ -160,9 +175,12 @@ def _changes(before: Measurement, after: Measurement) -> list[Difference]:
 
 def _failure(series: Series, others_work: bool) -> Finding | None:
     """A case that gives no figure, although it once did here, or does elsewhere."""
-    newest = series.newest
-    if not (series.measured or (others_work and newest.status == "failed")):
+    newest = series.fallback or series.newest
+    if series.fallback:
+        what = "measured into host memory, and no longer into the GPU"
+    elif not newest.speed and (series.measured or (others_work and newest.status == "failed")):
+        what = f"{newest.status}: {newest.reason}"
+    else:
         return None
     changes = [each for good in series.measured[-1:] for each in _changes(good, newest) if each.value != "unknown"]
-    what = f"{newest.status}: {newest.reason}"
     return Finding("failure", series.host, series.setup, series.label, None, None, newest.run.started, what, changes)

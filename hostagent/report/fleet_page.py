@@ -73,7 +73,7 @@ def _sparkline(series: Sequence[Measurement]) -> Markup:
 
 
 def _speed_cell(report: FleetReport, host: HostHistory, setup: Setup) -> Cell | None:
-    if not (series := host.series.get(setup)):
+    if not (series := host.current().get(setup)):
         return None
     newest, flags = series[-1], report.flags(host.name, setup)
     speeds = [each.speed for each in series]

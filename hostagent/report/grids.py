@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 Result = Mapping[str, Any]
-_OTHER_SETTINGS = ("pattern", "threads", "processes", "submit", "overlap", "size", "target", "torch_format")
+_OTHER_SETTINGS = (
+    *("pattern", "threads", "processes", "submit", "overlap"),
+    *("size", "target", "torch_format", "buffer_size"),
+)
 
 
 def grids(results: Sequence[Result]) -> tuple[str, dict[str, dict[tuple[int, int], Result]]]:

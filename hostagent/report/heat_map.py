@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..agent.values import Size
 from .benchmark import figure
 from .grids import Result, grids
-from .terminal import Terminal
+from .terminal import Terminal, plain
 
 _SHADES = " .:+#"
 # 256-colour backgrounds, from dark blue to yellow.
@@ -29,7 +29,7 @@ def show_heat_maps(terminal: Terminal, results: Sequence[Result]) -> None:
 
 def _cell(terminal: Terminal, result: Result | None, best: float) -> str:
     if not result or result["status"] != "ok":
-        return f"{result['status'][:6] if result else '':>{_WIDTH - 2}}  "
+        return f"{plain(result['status'])[:6] if result else '':>{_WIDTH - 2}}  "
     level = min(max(int(result["mib_per_s"] / best * 10) - 5, 0), len(_SHADES) - 1)
     text = f"{figure(result['mib_per_s']):>{_WIDTH - 2}}{_SHADES[level]} "
     in_colour = terminal.paint("", "bold")

@@ -36,6 +36,8 @@ class Run(NamedTuple):
     facts: HostFacts
     file: str
     kind: str
+    # Whether the service was free to measure into host memory if no GPU worked.
+    any_target: bool
 
 
 class Measurement(NamedTuple):
@@ -129,7 +131,10 @@ class Fleet:
         name, kind = host or _text(document["host"]["hostname"]), _text(document.get("kind", "bench"))
         started = datetime.fromisoformat(_text(document["started"]).replace("Z", "+00:00"))
         time = started.replace(tzinfo=started.tzinfo or timezone.utc).timestamp()
-        run = Run(time, document["started"], self._once(flattened(document["host"])), file, kind)
+        if not 1970 <= started.year < 3000:
+            raise ValueError(f"{document['started']} is not when a run started")
+        any_target = document.get("request", {}).get("target") == "auto"
+        run = Run(time, document["started"], self._once(flattened(document["host"])), file, kind, any_target)
         measured = [(self._setup(each, document), self._measurement(each, run)) for each in document["results"]]
         if kind == "sweep" and not all(each["block_size"] for each in document["results"]):
             raise ValueError("a case of the sweep has no block size")

@@ -46,7 +46,7 @@ def _tolerating_nonsense(terminal: Terminal, entry: Entry) -> Iterator[None]:
     """One host's malformed answer must not hide the others'."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError):
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
         terminal.say(f"{entry['host']}: its answer is damaged, and cannot be shown. --json gives it as it came.", "red")
 
 
@@ -90,6 +90,16 @@ def show_fleet_status(terminal: Terminal, entries: Sequence[Entry]) -> None:
             for key, colour in ("error", "red"), ("warning", "yellow"):
                 if said := (entry["last_run"] or {}).get(key):
                     terminal.say(f"{entry['host']}: {said}", colour)
+
+
+def show_workers(terminal: Terminal, entries: Sequence[Entry]) -> None:
+    rows = []
+    for entry in entries:
+        with _tolerating_nonsense(terminal, entry):
+            if (workers := entry.get("workers")) is not None:
+                states = [(worker["unit"], worker["state"]) for worker in workers] or [("no worker", "")]
+                rows += [(entry["host"], *state) for state in states]
+    terminal.table(["", "", ""], rows)
 
 
 def _gpu(gpu: Mapping[str, Any]) -> str:

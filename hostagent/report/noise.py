@@ -18,6 +18,11 @@ _MAD_TO_DEVIATION = 1.4826
 _STRAY_DEVIATIONS = 3.5
 _LONGEST_DIP = 2
 _FEWEST_STEPS = 20
+# What a busy neighbour may take from one run: where it is too early to tell, and where a dip has been seen.
+_UNTRIED_DIP, _SEEN_DIP = -math.log(3 / 4), -math.log(2 / 3)
+# After so many runs of each host with no dip, the chance that the first comes now is under _FALSE_ALARMS.
+_RUNS_TO_RULE_OUT_DIPS = 10
+_DIP_DEVIATIONS = 4
 
 
 @dataclass(frozen=True)
@@ -60,27 +65,33 @@ class Noise:
     spread_of_hosts: float
     # How deep a dip of one run, and of two, has been before it passed by itself, as with a busy neighbour.
     dips: tuple[float, ...]
+    # How deep a dip of one run may be, for all that the few seen so far can tell.
+    possible_dip: float
 
     @classmethod
     def of(cls, histories: Sequence[Sequence[float]], errors_within_runs: Sequence[float]) -> "Noise":
         steps = [abs(one - other) for each in histories for one, other in pairwise(each)]
         spread = max(median(errors_within_runs or [0]), 0.005)
-        dips = tuple(_usual_dip(histories, length) for length in range(1, _LONGEST_DIP + 1))
         if len(steps) < _FEWEST_STEPS:
-            return cls(max(spread, _ASSUMED_SPREAD), max(spread, _ASSUMED_SPREAD), dips)
-        spread = max(spread, _MAD_TO_DEVIATION * median(steps) / math.sqrt(2))
-        return cls(spread, max(1.5 * spread, 0.02), dips)
+            spread = of_hosts = max(spread, _ASSUMED_SPREAD)
+        else:
+            spread = max(spread, _MAD_TO_DEVIATION * median(steps) / math.sqrt(2))
+            of_hosts = max(1.5 * spread, 0.02)
+        deepest = [_deepest_dips(histories, length) for length in range(1, _LONGEST_DIP + 1)]
+        # The third deepest, so that an accident or two hides little; and a margin, because the next may be deeper.
+        dips = tuple(1.25 * depths[2] if len(depths) == 3 else 0 for depths in deepest)
+        if max(deepest[0], default=0) > max(_DIP_DEVIATIONS * spread, _LEAST_DROP):
+            return cls(spread, of_hosts, dips, _SEEN_DIP)
+        return cls(spread, of_hosts, dips, _UNTRIED_DIP if median(map(len, histories)) < _RUNS_TO_RULE_OUT_DIPS else 0)
 
     def explains(self, drop: float, runs: int) -> bool:
         return runs <= _LONGEST_DIP and drop <= self.dips[runs - 1]
 
 
-def _usual_dip(histories: Iterable[Sequence[float]], length: int) -> float:
+def _deepest_dips(histories: Iterable[Sequence[float]], length: int) -> list[float]:
     depths = (
         min(each[start - 1], each[start + length]) - max(each[start : start + length])
         for each in histories
         for start in range(1, len(each) - length)
     )
-    # The third deepest, so that an accident or two hides nothing; and a margin, because the next may be deeper.
-    deepest = heapq.nlargest(3, depths)
-    return 1.25 * deepest[-1] if len(deepest) == 3 else 0
+    return heapq.nlargest(3, depths)

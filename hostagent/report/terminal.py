@@ -42,7 +42,8 @@ class Terminal:
         from rich.text import Text
 
         columns = [
-            Column(Text(name), justify="right" if name in right else "left", overflow="fold") for name in headings
+            Column(Text(plain(name)), justify="right" if name in right else "left", overflow="fold")
+            for name in headings
         ]
         table = Table(*columns, box=None, pad_edge=False, show_header=any(headings))
         for row in rows:

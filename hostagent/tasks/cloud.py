@@ -1,13 +1,12 @@
 """startup-script, bundle and drain."""
 
-import os
 import re
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..agent.errors import Failure, nearest
 from ..agent.values import show
+from ..report.terminal import Terminal
 from ._command import FINE, Call, command, flag, whole_number
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, VariableFlags, exit_code, run_on_hosts, show_what_is_left
 
@@ -36,16 +35,15 @@ def _choice(name: str, given: str | None, choices: list[str]) -> str:
     return word
 
 
-def _target(out: str) -> str:
-    """The file behind any link, since a write replaces what it is given."""
-    return os.path.realpath(Path(out).expanduser())
+def _beside(call: Call, out: str) -> Terminal:
+    return Terminal(sys.stderr) if out == "/dev/stdout" else call.terminal
 
 
 @command()
 def startup_script(call: Call, source: ConfigFlags, variables: VariableFlags, flags: ScriptFlags) -> int:
     """Print the script that sets a GCE or EC2 host up at every boot."""
-    from ..agent.files import Files
     from ..boot import script
+    from ..report.output import write_output
 
     cloud = _choice("cloud", flags.cloud, list(script.LIMITS))
     poweroff = _choice("on-failure", flags.on_failure, ["keep", "poweroff"]) == "poweroff"
@@ -55,8 +53,8 @@ def startup_script(call: Call, source: ConfigFlags, variables: VariableFlags, fl
     config = source.load()
     text = script.startup_script(config, variables.groups(), variables.var, cloud=cloud, url=url, poweroff=poweroff)
     if flags.out and not call.dry:
-        Files().write(_target(flags.out), text)
-        call.terminal.say(f"Wrote {flags.out}: {len(text):,} of the {script.LIMITS[cloud]:,} bytes allowed.")
+        write_output(flags.out, text)
+        _beside(call, flags.out).say(f"Wrote {flags.out}: {len(text):,} of the {script.LIMITS[cloud]:,} bytes allowed.")
     elif not call.as_json:
         sys.stdout.write(text)
         sys.stdout.flush()
@@ -69,8 +67,8 @@ def bundle(call: Call, source: ConfigFlags, variables: VariableFlags, flags: Bun
     """Write the bundle that --bundle-url, or the url of a bootstrap step, serves."""
     import tempfile
 
-    from ..agent.files import Files
     from ..boot import script
+    from ..report.output import write_output
 
     if not flags.out:
         raise Failure("--out is missing.", "Name the file to write, such as bundle.zip.")
@@ -82,8 +80,9 @@ def bundle(call: Call, source: ConfigFlags, variables: VariableFlags, flags: Bun
             size = file.tell()
             if not call.dry:
                 file.seek(0)
-                Files().write(_target(flags.out), file)
-    call.terminal.say(f"{'Would write' if call.dry else 'Wrote'} {flags.out}: {size:,} bytes, sha256 {checksum}")
+                write_output(flags.out, file)
+    done = "Would write" if call.dry else "Wrote"
+    _beside(call, flags.out).say(f"{done} {flags.out}: {size:,} bytes, sha256 {checksum}")
     call.answer(path=flags.out, bytes=size, sha256=checksum)
     return FINE
 
@@ -91,18 +90,14 @@ def bundle(call: Call, source: ConfigFlags, variables: VariableFlags, flags: Bun
 @command(NO_HOSTS)
 def drain(call: Call, source: ConfigFlags, where: HostFlags, flags: DrainFlags) -> int:
     """Let the hosts' running builds finish, then stop their workers."""
+    from ..report.hosts import show_workers
+
     timeout = whole_number("timeout", flags.timeout, least=0)
     job = {"command": "drain", "answers": ["workers"], "timeout": timeout, "dry": call.dry, "needs_root": True}
     inventory = source.inventory()
     targets = where.targets(inventory)
     entries = run_on_hosts(call, where, targets, {target.name: job for target in targets})
     call.answer(hosts=entries)
-    rows = [
-        (entry["host"], worker["unit"], worker["state"])
-        for entry in entries
-        if entry.get("workers") is not None
-        for worker in entry["workers"] or [{"unit": "no worker", "state": ""}]
-    ]
-    call.terminal.table(["", "", ""], rows)
+    show_workers(call.terminal, entries)
     show_what_is_left(call, "drain", inventory, entries, source, where, flags)
     return exit_code(entries)

@@ -11,7 +11,10 @@ from html import unescape
 import pytest
 
 from benchmarks.simulated_fleet import Fault, Simulation
+from hostagent.bench.request import Request
+from hostagent.boot import metrics
 from hostagent.report.fleet import FleetReport
+from hostagent.report.fleet_page import fleet_page
 from hostagent.report.spreadsheet import csv_text
 from tests.cli import ROOT, hostagent
 
@@ -57,8 +60,9 @@ def test_an_outlier_and_a_regression_come_with_the_facts_that_differ(tmp_path):
         Simulation(30, 15, run_noise=0.001, host_noise=0.001, faults={0: Fault(0.03, runs=2)}),
         Simulation(30, 15, faults={0: Fault(-0.5, runs=3)}),
         Simulation(30, 30, dips=0.03, faults={0: Fault(0.25, runs=1)}),
+        Simulation(10, 5, faults={0: Fault(0.18, runs=1)}),
     ],
-    ids=["healthy", "tiny", "within the noise", "too small to matter", "faster", "a dip like earlier ones"],
+    ids=["healthy", "tiny", "within the noise", "too small to matter", "faster", "a dip like earlier ones", "a first dip"],
 )
 def test_no_false_alarm(tmp_path, simulation):
     assert flagged(simulation.write(tmp_path)) == set()
@@ -71,8 +75,15 @@ def test_no_false_alarm(tmp_path, simulation):
         (Simulation(1, 6, faults={0: Fault(0.3, runs=1)}), ["regression"]),
         (Simulation(1, 60, faults={0: Fault(0.2, runs=25)}), ["regression"]),
         (Simulation(30, 30, dips=0.03, faults={0: Fault(0.25, runs=3)}), ["outlier", "regression"]),
+        (Simulation(10, 5, faults={0: Fault(0.18, runs=2)}), ["outlier", "regression"]),
+        (Simulation(10, 5, faults={0: Fault(0.18, runs=1, kernel="7.0")}), ["outlier", "regression"]),
+        (Simulation(10, 12, faults={0: Fault(0.18, runs=1)}), ["outlier", "regression"]),
+        (Simulation(10, 1, faults={0: Fault(0.18)}), ["outlier"]),
     ],
-    ids=["one of three", "the newest run", "weeks ago", "a dip that stays"],
+    ids=[
+        *("one of three", "the newest run", "weeks ago", "a dip that stays", "a first dip that stays"),
+        *("with a new kernel", "on hardware that never dips", "never faster"),
+    ],
 )
 def test_no_miss(tmp_path, simulation, kinds):
     assert flagged(simulation.write(tmp_path)) == {("bot-0000", kind) for kind in kinds}
@@ -105,6 +116,36 @@ def test_a_case_that_stopped_working_is_flagged(tmp_path):
     assert "bot-0001: failure\n    seq_4m: failed: wrong data." in shown
 
 
+def test_one_dip_that_passed_shows_that_the_hardware_has_them(tmp_path):
+    def dip(document):
+        for result in document["results"]:
+            result |= {"mib_per_s": result["mib_per_s"] * 0.8, "ci95": [end * 0.8 for end in result["ci95"]]}
+
+    Simulation(10, 12, faults={0: Fault(0.18, runs=1)}).write(tmp_path)
+    edit(tmp_path / "bot-0004/000006.json", dip)
+    assert flagged(tmp_path) == set()
+
+
+@pytest.mark.parametrize(("asked", "findings"), [("auto", {("bot-0001", "failure")}), ("host", set())])
+def test_a_host_that_lost_its_gpu_is_flagged(tmp_path, asked, findings):
+    def without_gpu(document):
+        document["request"]["target"], document["host"]["gpus"] = asked, []
+        for result in document["results"]:
+            result |= {"target": "host", "gpu": None}
+
+    edit(Simulation(4, 3).write(tmp_path) / "bot-0001/000003.json", without_gpu)
+    assert flagged(tmp_path) == findings
+    assert ("GPUs 0 (was 1)" in hostagent("report", tmp_path, code=2 if findings else 0).stdout) == bool(findings)
+
+
+def test_the_page_gives_no_old_figure_as_the_newest(tmp_path):
+    Simulation(2, 10).write(tmp_path)
+    edit(tmp_path / "bot-0001/000001.json", lambda document: document["results"][0].update(mib_per_s=7777, ci95=None))
+    for path in sorted((tmp_path / "bot-0001").iterdir())[1:]:
+        edit(path, lambda document: document["results"].pop(0))
+    assert "7,777" not in fleet_page(FleetReport(tmp_path))
+
+
 def test_bad_files_are_named_and_skipped(tmp_path):
     good, first = json.dumps(SAMPLE), SAMPLE["results"][0]
     bad = {
@@ -114,6 +155,7 @@ def test_bad_files_are_named_and_skipped(tmp_path):
         "deep": "[" * 100_000,
         "newer": json.dumps(SAMPLE | {"schema": 2}),
         "time": json.dumps(SAMPLE | {"started": "yesterday"}),
+        "year": json.dumps(SAMPLE | {"started": "0001-01-01T00:00:00Z"}),
         "nameless": json.dumps(SAMPLE | {"host": {}}),
         **{
             f"result-{n}": json.dumps(SAMPLE | {"results": [first, first | change]})
@@ -156,6 +198,25 @@ def test_one_sweep_file_gives_a_heat_map(tmp_path):
     (tmp_path / "sweep.json").write_text(json.dumps(sweep()))
     shown = hostagent("report", tmp_path / "sweep.json").stdout
     assert "by block size and queue depth" in shown and "8,192" in shown and "The disk is the limit." in shown
+
+
+def test_a_heat_map_loses_no_case_and_shows_no_control_code(tmp_path):
+    results = [SAMPLE["results"][0] | {"buffer_size": size << 20, "mib_per_s": 1000 + size} for size in (16, 64)]
+    results.append(results[0] | {"block_size": 4096, "status": "\x1b[2J"})
+    (tmp_path / "sweep.json").write_text(json.dumps(SAMPLE | {"kind": "sweep", "results": results}))
+    shown = hostagent("report", tmp_path / "sweep.json").stdout
+    assert "1,016" in shown and "1,064" in shown and "\x1b" not in shown
+
+
+def test_a_result_that_the_metrics_cannot_read_fails_no_run(tmp_path, mocker):
+    request = json.loads((ROOT / "tests/samples/bench-request-1.json").read_text()) | {"metrics_dir": str(tmp_path)}
+    (tmp_path / "request.json").write_text(json.dumps(request))
+    mocker.patch.multiple(metrics, _REQUEST=tmp_path / "request.json", RESULTS=tmp_path, STATE=tmp_path)
+    damaged = SAMPLE | {"request": Request(**request["request"]).parameters(), "started": 5}
+    (tmp_path / "000001-20270101T000000Z.json").write_text(json.dumps(damaged))
+    said = []
+    metrics.write_metrics(said.append)
+    assert "the metrics were not written" in said[0]
 
 
 PROBE = """<script>

@@ -15,8 +15,11 @@ import pytest
 from benchmarks.replayed_hosts import ReplayedHosts
 from hostagent.agent.errors import Failure
 from hostagent.boot.stub import MARK
+from hostagent.config.inventory import Target
 from hostagent.fleet.machines import read_machines
+from hostagent.fleet.options import Options
 from hostagent.fleet.replies import Replies
+from hostagent.fleet.shell import Shell
 from tests import cli
 
 NAMES = [f"bot-{number:02}" for number in range(1, 61)]
@@ -135,6 +138,14 @@ def test_the_summary_groups_failures_and_its_command_retries_just_those(fleet):
     assert "it's a b" in str(asked["bot-02"])
 
 
+def test_the_retry_of_a_dry_run_is_a_dry_run(fleet):
+    asked = []
+    fleet.agent = lambda name, job: asked.append(job["dry"]) or failing("bot-02")(name, job)
+    shown = cli.hostagent("--dry", "drain", *fleet.flags("bot-01,bot-02"), code=1, cwd=fleet.ssh_config.parent).stdout
+    cli.hostagent(*shlex.split(shown.partition("To retry those: ")[2])[1:], code=1, cwd=fleet.ssh_config.parent)
+    assert asked == [True] * 3
+
+
 def test_hosts_that_do_not_answer_hold_up_nobody(fleet):
     """The silent host's connection is only closed once the host behind it is done."""
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -236,6 +247,12 @@ def test_reboots_have_a_deadline_and_an_end(fleet):
     assert host.boots == 10
 
 
+def test_the_host_timeout_covers_a_reboot(fleet):
+    Rebooter(fleet, 1, comes_back=False)
+    run = fleet.run("provision", "bot-01", "--json", "--host-timeout", "2", "--boot-wait", "20", code=1)
+    assert "left after --host-timeout 2" in run.host["error"]
+
+
 def test_a_new_machine_is_noticed(fleet, tmp_path):
     def notes(identity, new):
         fleet.agent = lambda name, job: [attachment("machine", {"id": identity, "new": new}), ended()]
@@ -275,10 +292,21 @@ def test_a_host_that_sends_nonsense_fails_alone(fleet):
 
 def test_control_codes_and_damaged_answers_do_not_reach_the_terminal(fleet):
     codes = "\x1b]0;title\x07\x1b[2J\r\x9b\u202e"
-    said = [{"event": "note", "text": codes}, attachment("facts", {"fqdn": codes}), attachment("benchmark", [codes])]
-    fleet.agent = lambda name, job: [*said, ended("failed", codes) if name == "bot-01" else ended()]
-    for command in "facts", "provision", "status":
-        shown = fleet.run(command, "bot-01,bot-02", code=1).stdout
+    result = json.loads(RESULT)
+    benchmarks = {
+        "bot-03": result | {"results": [result["results"][0] | {"case": codes}]},
+        "bot-04": result | {"results": [result["results"][0] | {"mib_per_s": 10**400}]},
+    }
+
+    def agent(name, job):
+        yield from [{"event": "note", "text": codes}, attachment("facts", {"fqdn": codes})]
+        yield from [attachment("benchmark", benchmarks.get(name, [codes])), attachment("workers", [codes])]
+        yield ended("failed", codes) if name == "bot-01" else ended()
+
+    fleet.agent = agent
+    for command in "facts", "provision", "status", "drain":
+        shown = fleet.run(command, "bot-[01:04]", code=1).stdout
+        assert "To retry those" in shown
         assert "its answer is damaged" in shown and not set(shown) & set("\x1b\x07\x9b\u202e")
 
 
@@ -310,3 +338,19 @@ def test_a_large_job_may_say_more():
     assert len(list(map(replies.read, said))) == len(said)
     with pytest.raises(Failure, match="more than 32 MiB"):
         list(map(Replies({}).read, said))
+
+
+def test_every_event_that_becomes_a_note_counts_towards_the_limit():
+    with pytest.raises(Failure, match="more than 32 MiB"):
+        list(map(Replies({}).read, [json.dumps({"event": "installing-python", "more": "x" * (1 << 20)})] * 33))
+
+
+def test_a_script_that_never_stops_talking_still_runs_out_of_time():
+    def listen(chunk):
+        heard.append(len(chunk))
+        time.sleep(0.01)
+
+    heard = []
+    with pytest.raises(Failure, match="within 0.2 s"):
+        Shell(Target("here"), Options(), "").run("exec head -c 20M /dev/zero", timeout=0.2, on_output=listen)
+    assert sum(heard) < 20 << 20

@@ -3,6 +3,7 @@
 import ast
 import email
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -67,6 +68,18 @@ def test_a_script_that_cannot_work_is_refused_and_the_last_one_stays(write, tmp_
     (tmp_path / "a").write_bytes(random.Random(1).randbytes(200_000))
     run = cli.hostagent("startup-script", *flags, "--out", "script.sh", code=1, cwd=tmp_path)
     assert said in run.stderr and not run.stdout and (tmp_path / "script.sh").read_text() == "the last one"
+
+
+@pytest.mark.parametrize("command", ["bundle", "startup-script --cloud gce"])
+def test_a_pipe_or_a_device_is_written_to_and_not_replaced(write, tmp_path, command):
+    write(STEP, {"a": "text"})
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(tmp_path / "read", "wb") as copy, subprocess.Popen(["cat", pipe], stdout=copy) as reader:
+        try:
+            size = cli.hostagent(*command.split(), "--out", pipe, "--json", cwd=tmp_path).json["bytes"]
+            assert pipe.is_fifo() and reader.wait(60) == 0 and (tmp_path / "read").stat().st_size == size
+        finally:
+            reader.kill()
 
 
 def test_stripping_keeps_every_statement_on_its_line():
