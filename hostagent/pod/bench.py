@@ -6,22 +6,50 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..agent.errors import Failure
 from ..agent.paths import PACKAGE
+from ..bench.case import DEFAULT_SIZE, Case
 from ..fleet.shell import Shell
 from .check import clock_offset
 from .settings import Pod
 
 # Below this share of a sample's time together, the hosts did not compete, and a sum would flatter the storage.
 LEAST_OVERLAP = 0.5
-_FIND = 'PATH="$PATH:/usr/local/bin"; '
+# What a slow shared file system takes from all hosts together.
+_SLOW_BYTES_PER_SECOND = 200 << 20
+# A host is sent no signal when its connection ends: only a write finds out. JSON holds no NUL.
+_WHILE_CONNECTED = """& job=$!
+(trap '' PIPE; while printf '\\0'; do sleep 1 >/dev/null; done; kill $job) 2>/dev/null & watcher=$!
+wait $job; code=$?; kill $watcher; exit $code"""
+
+
+def default_timing(cases: Sequence[Case], hosts: int) -> tuple[float, float]:
+    """The seconds for the hosts to prepare, and those from one sample's start to the next."""
+    largest = max(0 if case.file else (case.size or DEFAULT_SIZE) * len(case.members()) for case in cases)
+    filling = largest * hosts / _SLOW_BYTES_PER_SECOND
+    return 15 + filling, 1 + max(2 * filling if case.op == "write" else case.seconds for case in cases)
+
+
+def headings(cases: Sequence[Case]) -> list[str]:
+    """Each case's name, and whatever tells it from its namesakes."""
+
+    def heading(case: Case) -> str:
+        namesakes = [other.as_json() for other in cases if other.name == case.name]
+        own = [f"{key}={it}" for key, it in case.as_json().items() if it and any(o[key] != it for o in namesakes)]
+        return " ".join([case.name, *own])
+
+    return list(map(heading, cases))
 
 
 def _program(shell: Shell) -> str:
-    here = f"PYTHONPATH={shlex.quote(str(PACKAGE.parent))} {shlex.quote(sys.executable)} -m hostagent"
-    return here if shell.is_local else f"{_FIND}hostagent"
+    if not shell.is_local:
+        return 'env PATH="$PATH:/usr/local/bin" hostagent'
+    # Not -m, with which a statistics.py in the working directory would replace Python's own.
+    start = "import sys; sys.path[0] = sys.argv.pop(1); from hostagent.tasks._program import main; main()"
+    return shlex.join([sys.executable, "-c", start, str(PACKAGE.parent)])
 
 
 def _get_ready(shell: Shell, places: Sequence[str]) -> tuple[float, float]:
@@ -49,7 +77,8 @@ def run_everywhere(
         arguments = ["bench", "--json", f"--start-at={began + lead + offsets[shell]:.3f}", *flags]
         document, error = None, None
         try:
-            done = shell.run(f"{_program(shell)} {shlex.join(arguments)}", timeout=None)
+            done = shell.run(f"{_program(shell)} {shlex.join(arguments)} {_WHILE_CONNECTED}", timeout=None)
+            done = replace(done, data=done.data.replace(b"\0", b""))
             answer: dict[str, Any]
             answer = json.loads(done.data) if done.data.rstrip().endswith(b"}") else {"error": done.complaint()}
             document = answer if answer.get("results") else None

@@ -133,6 +133,8 @@ class Check:
         trees = find_trees(pod)
         rsync = Rsync(self._routes, pod.main, trees.folders, pod.settings.exclude, checksum=self._checksum)
         self._each("trees", lambda shell: self._compare(shell, trees, rsync), others if trees.folders else [])
+        if trees.doubts:
+            raise _Warning(" ".join(trees.doubts), "Mend that, if the job needs it.")
         return ", ".join(trees.folders) or "none are synced"
 
     def _compare(self, shell: Shell, trees: Trees, rsync: Rsync) -> str:

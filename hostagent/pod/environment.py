@@ -1,5 +1,6 @@
 """The variables that a multi-host job needs."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ class Environment:
 def _quoted(argument: str) -> str:
     """NAME='a b', as poprun's users write it."""
     name, equals, value = argument.partition("=")
+    if re.fullmatch(r"[\w^@%+=:,./-]+", argument):
+        return argument  # shlex would quote ^openib, and a plain $MPI_GLOBAL_ARGS would pass those quotes on
     return f"{name}={shlex.quote(value)}" if equals and name.isidentifier() else shlex.quote(argument)
 
 
@@ -63,8 +66,7 @@ def _graphcore(pod: Pod, partition: str, network: Network, notes: list[str]) -> 
 
 def work_out(pod: Pod) -> Environment:
     """Only looks."""
-    if not pod.main.is_local:
-        pod.shells.every(lambda shell: shell.connect(), [pod.main])
+    pod.reach(pod.main)
     network, settings = survey(pod), pod.settings
     subnet, gpus = network.interface.address.network, len(pod.main.run(COUNT_GPUS).text.splitlines())
     notes: list[str] = []
@@ -84,7 +86,11 @@ def work_out(pod: Pod) -> Environment:
     if gpus:
         variables["NCCL_SOCKET_IFNAME"] = network.interface.name
         passed_on.append("NCCL_SOCKET_IFNAME")
-    everywhere = ["--tag-output", "--mca", "btl_tcp_if_include", allowed, "--mca", "oob_tcp_if_include", allowed]
+    everywhere, own = ["--tag-output"], " ".join([*settings.mpi_global_args, *settings.mpi_local_args]).split()
+    for traffic in "btl_tcp_if", "oob_tcp_if":
+        # Open MPI refuses a parameter that is given twice, and an include beside an exclude.
+        if f"{traffic}_include" not in own and f"{traffic}_exclude" not in own:
+            everywhere += ["--mca", f"{traffic}_include", allowed]
     variables |= {
         "HOSTS_LIST": ",".join(map(str, network.addresses.values())),
         "MPI_GLOBAL_ARGS": _line(everywhere, settings.mpi_global_args),

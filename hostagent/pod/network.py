@@ -102,6 +102,7 @@ def _on_subnet(pod: Pod, shell: Shell, interface: Interface) -> Address | None:
     """Names often belong to the management network, so ask the host for its address on the chosen one."""
     if not pod.settings.interface:
         return None
+    pod.reach(shell)
     (theirs,) = pod.shells.every(interfaces, [shell])
     return next((each.address.ip for each in theirs if each.address.ip in interface.address.network), None)
 

@@ -57,6 +57,11 @@ def bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
+def _literal(folder: str) -> str:
+    """The far rsync expands wildcards, so run[1] would mean run1. It reads backslashes only in a part that has one."""
+    return "/".join(re.sub(r"[*?[\]\\]", r"\\\g<0>", it) if re.search(r"[*?[]", it) else it for it in folder.split("/"))
+
+
 class Routes(contextlib.ExitStack):
     """How one host logs in to another: with its own keys, and the host keys that this machine trusts."""
 
@@ -130,7 +135,7 @@ class Rsync:
         ssh, name = self.routes.ssh(*route)
         # rsync splits this command by its own rule: a quote is doubled.
         remote = " ".join("'" + word.replace("'", "''") + "'" for word in ssh)
-        ends = [f"{folder}/", f"{bracketed(name)}:{folder}/"]
+        ends = [f"{folder}/", f"{bracketed(name)}:{_literal(folder)}/"]
         argv = ["rsync", *_COPY, *["--checksum"] * self.checksum, "--rsh", remote, *options, *ends]
         done = route[0].run(f"exec {shlex.join(argv)}", data, timeout=None, on_output=hear)
         if done.code not in (0, _VANISHED):

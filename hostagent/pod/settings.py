@@ -64,8 +64,14 @@ class Pod:
         ]
         self.everyone = [self.main, *self.others]
 
+    def reach(self, shell: Shell) -> None:
+        """The first login, which is the one that names a failure's cause and heeds --accept-new-keys."""
+        if not shell.is_local:
+            self.shells.every(Shell.connect, [shell])
+
     @cached_property
     def _account(self) -> dict[str, str]:
+        self.reach(self.main)
         (said,) = self.shells.every(_ask_account, [self.main])
         return dict(zip(("USER", "HOME"), said.splitlines(), strict=True))
 
@@ -88,6 +94,4 @@ class Pod:
 
 
 def _ask_account(shell: Shell) -> str:
-    if not shell.is_local:
-        shell.connect()
     return shell.must('printf "%s\\n" "${USER:-$(id -un)}" "${HOME:-/}"').text

@@ -111,8 +111,10 @@ class Sync:
         self._say(shell.name, "comparing")
         room = admit(shell, self._trees)
         self._rsync.compare(shell, hear)
-        for mount, free in set(room.values()):
-            needed = sum(difference.new_bytes[folder] for folder in room if room[folder][0] == mount)
+        for folder in sorted(difference.folders & room.closed.keys()):
+            raise room.closed[folder]
+        for mount, free in set(room.free.values()):
+            needed = sum(difference.new_bytes[folder] for folder, (on, _) in room.free.items() if on == mount)
             if needed > free and needed - self._partly_there(shell) > free:
                 cause = f"the new files need {readable_bytes(needed)}, and {mount} has {readable_bytes(free)} free."
                 raise Failure(cause, "Free some space there.")

@@ -14,7 +14,14 @@ from .settings import Pod
 _VENV_PLACES = ("", "*/", ".venv/", "*/*/", "*/.venv/", "*/*/.venv/", "*/*/venv/")
 _ASK_BASE = "import os, sys; print(os.uname().machine, '%d.%d' % sys.version_info[:2])"
 _ASK_VENV = """
-import glob, json, os, sys
+import glob, json, os, sys, sysconfig, urllib.parse
+def editable():
+    # setuptools finds a flat project through a hook, so that it is not in sys.path.
+    for record in glob.glob(glob.escape(sysconfig.get_path("purelib")) + "/*.dist-info/direct_url.json"):
+        with open(record, "rb") as file:
+            origin = json.load(file)
+        if origin.get("dir_info", {}).get("editable"):
+            yield urllib.parse.unquote(urllib.parse.urlsplit(origin["url"]).path)
 def interpreter(script):
     with open(script, "rb") as file:
         line = file.readline(4096)
@@ -24,7 +31,7 @@ print(json.dumps({
     "kind": "%s %d.%d" % (os.uname().machine, *sys.version_info[:2]),
     "base": os.path.realpath(sys.executable),
     "base_prefix": sys.base_prefix,
-    "uses": [path for path in [*sys.path, *set(map(interpreter, scripts))] if os.path.exists(path)],
+    "uses": [path for path in [*sys.path, *editable(), *set(map(interpreter, scripts))] if os.path.exists(path)],
 }))
 """
 
@@ -45,9 +52,22 @@ class Trees:
     folders: Sequence[str]
     venvs: Sequence[Venv]
     notes: Sequence[str]
+    # What may keep a job from starting, although the folders match.
+    doubts: Sequence[str]
 
-    def holding(self, path: str) -> str | None:
-        return next((folder for folder in self.folders if f"{path}/".startswith(f"{folder}/")), None)
+
+@dataclass(frozen=True)
+class Room:
+    """What one host can take."""
+
+    # By folder: its file system, and the bytes free on it.
+    free: dict[str, tuple[str, int]]
+    # Folders that are there and cannot be written, which matters only if they differ.
+    closed: dict[str, Failure]
+
+
+def _holder(folders: Sequence[str], path: str) -> str | None:
+    return next((folder for folder in folders if f"{path}/".startswith(f"{folder}/")), None)
 
 
 def _ask_venv(shell: Shell, path: str) -> dict[str, Any]:
@@ -58,6 +78,7 @@ def _ask_venv(shell: Shell, path: str) -> dict[str, Any]:
 
 
 def find_trees(pod: Pod) -> Trees:
+    pod.reach(pod.main)
     required, optional = (list(map(pod.path, each)) for each in (pod.settings.sync, pod.settings.sync_if_present))
     look = f'for it in {shlex.join([*required, *optional])}; do [ -d "$it" ] && printf "%s\\0" "$it"; done'
     present = sorted(set(pod.main.run(look).text.split("\0")) - {""})
@@ -70,29 +91,47 @@ def find_trees(pod: Pod) -> Trees:
     folders = [folder for folder in present if not any(folder.startswith(f"{outer}/") for outer in present)]
     patterns = " ".join(f"{shlex.quote(it)}/{inner}pyvenv.cfg" for it in folders for inner in _VENV_PLACES)
     found = pod.main.run(f'for it in {patterns}; do [ -f "$it" ] && printf "%s\\0" "${{it%/*}}"; done').text
-    paths = [path for path in dict.fromkeys(found.split("\0")) if path and not _excluded(path, pod.settings.exclude)]
-    venvs = []
+    paths = [it for it in dict.fromkeys(found.split("\0")) if it and not _excluded(it, folders, pod.settings.exclude)]
+    venvs, doubts = [], _links_out(pod.main, present, folders)
     for path, answer in zip(paths, pod.shells.each(lambda path: _ask_venv(pod.main, path), paths), strict=True):
         if isinstance(answer, Failure):
-            notes.append(f"on {pod.main.name} itself, {answer}")
+            doubts.append(f"on {pod.main.name} itself, {answer}")
         else:
             venvs.append(Venv(path, **answer))
-    return Trees(folders, venvs, notes)
+    return Trees(folders, venvs, notes, doubts)
 
 
-def _excluded(path: str, patterns: Sequence[str]) -> bool:
-    folders = [PurePosixPath(path), *PurePosixPath(path).parents]
-    return any(folder.match(pattern) for pattern in patterns if pattern.strip("/.") for folder in folders)
+def _links_out(main: Shell, named: Sequence[str], folders: Sequence[str]) -> list[str]:
+    """A named folder inside another travels with that one, which copies links and not what they lead to."""
+    if len(named) == len(folders):
+        return []
+    real = dict(zip(named, main.must(f"realpath -z {shlex.join(named)}").text.split("\0"), strict=False))
+    return [
+        f"{it} leads out of {_holder(folders, it)}, so only its link is copied. For its data, sync {real[it]}."
+        for it in named
+        if not _holder([real[folder] for folder in folders], real[it])
+    ]
 
 
-def admit(shell: Shell, trees: Trees) -> dict[str, tuple[str, int]]:
-    """Refuse a host that cannot take the trees. Gives each folder's file system, and the bytes free on it."""
-    bases = {venv.base: venv for venv in trees.venvs if not trees.holding(venv.base)}
+def _excluded(venv: str, folders: Sequence[str], patterns: Sequence[str]) -> bool:
+    """As for rsync, a pattern sees only the part of a path that is inside the synced folder."""
+    marker = PurePosixPath(f"{venv}/pyvenv.cfg".removeprefix(_holder(folders, venv) or ""))
+    plain = [pattern.removeprefix("**/") for pattern in patterns]
+    return any(path.match(it) for it in plain if it.strip("/.") for path in [marker, *marker.parents][:-1])
+
+
+def admit(shell: Shell, trees: Trees) -> Room:
+    """Refuse a host that cannot take the trees."""
+    bases = {venv.base: venv for venv in trees.venvs if not _holder(trees.folders, venv.base)}
     script = f"""
         command -v rsync >/dev/null && echo yes || echo no
-        for it in {shlex.join(trees.folders)}; do
-            until [ -e "$it" ]; do it=$(dirname "$it"); done
-            if [ -d "$it" ] && [ -w "$it" ]; then df -Pk "$it" | tail -n 1 | grep . || echo; else echo "!$it"; fi
+        for folder in {shlex.join(trees.folders)}; do
+            it=$folder; until [ -e "$it" ]; do it=$(dirname "$it"); done
+            # rsync can open a read-only folder of the user's own.
+            own=$([ -O "$folder" ] && find -H "$folder" -maxdepth 0 ! -perm -200)
+            if [ -d "$it" ] && [ -w "$it" -o -n "$own" ]; then df -Pk "$it" | tail -n 1 | grep . || echo
+            elif [ -d "$folder" ]; then echo "?"
+            else printf '!%s\\n' "$it"; fi
         done
         for it in {shlex.join(bases)}; do "$it" -ISB -c {shlex.quote(_ASK_BASE)} 2>/dev/null || echo none; done
     """
@@ -107,12 +146,14 @@ def admit(shell: Shell, trees: Trees) -> dict[str, tuple[str, int]]:
         raise Failure(f"a login script prints `{done.noise.strip()[:60]}`, which breaks rsync.", fix)
     if has_rsync != "yes":
         raise Failure("rsync is not installed.", "Install it there.")
-    room = {}
+    room = Room({}, {})
     for folder, line in zip(trees.folders, lines, strict=False):
         if line.startswith("!"):
             raise Failure(f"{folder} cannot be written: {line[1:]} is not a folder of this user's.", "Make it one.")
+        if line == "?":
+            room.closed[folder] = Failure(f"{folder} differs, and cannot be written by this user.", "Ask its owner.")
         if len(words := line.split(None, 5)) == 6 and words[3].isdecimal() and words[1] != "0":
-            room[folder] = words[5], int(words[3]) * 1024
+            room.free[folder] = words[5], int(words[3]) * 1024
     for venv, kind in zip(bases.values(), lines[len(trees.folders) :], strict=True):
         if kind != venv.kind:
             has = "it is not there" if kind == "none" else f"there it is {kind}"

@@ -21,9 +21,6 @@ from ._login import LoginFlags
 if TYPE_CHECKING:
     from ..pod.settings import Pod
 
-# What a slow shared file system takes from all hosts together, for the default --lead.
-_SLOW_BYTES_PER_SECOND = 200 << 20
-
 
 @dataclass(frozen=True)
 class PodFlags:
@@ -119,14 +116,15 @@ def sync(call: Call, source: ConfigFlags, login: LoginFlags, flags: PodFlags, wh
         if not pod.settings.hosts:
             raise Failure("no host is named.", 'Give --hosts, or write hosts = ["node-2"] under [pod].')
         trees = find_trees(pod)
-        for note in trees.notes:
+        notes = [*trees.notes, *trees.doubts]
+        for note in notes:
             call.terminal.say(note, "yellow")
         entries = []
         if trees.folders and pod.others:
             rsync = Rsync(routes, pod.main, trees.folders, pod.settings.exclude, own.delete, what.checksum)
             with Progress(call.terminal, [it.name for it in pod.others], planning=dry, verbose=False) as progress:
                 entries = Sync(pod, trees, rsync, progress).run(dry=dry, relay=not own.direct)
-    call.answer(hosts=entries, folders=trees.folders, dry_run=dry, notes=trees.notes)
+    call.answer(hosts=entries, folders=trees.folders, dry_run=dry, notes=notes)
     _show_sync(call.terminal, entries, pod.main.name, dry)
     return exit_code(entries)
 
@@ -167,7 +165,7 @@ def check(call: Call, source: ConfigFlags, login: LoginFlags, flags: PodFlags, w
 def bench(call: Call, source: ConfigFlags, login: LoginFlags, flags: PodFlags, case: CaseFlags, own: StartFlags) -> int:
     """Run the storage benchmark on all hosts from a common start: the test of a shared file system."""
     from ..bench import results
-    from ..pod.bench import run_everywhere, totals
+    from ..pod.bench import default_timing, headings, run_everywhere, totals
     from ..report.benchmark import figure
 
     cases = case.cases()
@@ -176,22 +174,19 @@ def bench(call: Call, source: ConfigFlags, login: LoginFlags, flags: PodFlags, c
     folder = dataclasses.replace(case, out=f"{case.out}/").output() if case.out else None
     with _pod(source, login, flags) as pod:
         case = dataclasses.replace(case, out=None, **_places(pod, case))
-        filling = (
-            max((each.size or 0) * (each.processes or 1) for each in cases) * len(pod.everyone) / _SLOW_BYTES_PER_SECOND
-        )
-        lead = seconds("lead", own.lead) if own.lead else 15 + filling * (not case.file)
-        writing = 2 * filling + 1 if any(each.op == "write" for each in cases) else None
-        given = dataclasses.asdict(case) | {"slot": seconds("slot", own.slot) if own.slot else writing}
+        lead, slot = default_timing(cases, len(pod.everyone))
+        lead = seconds("lead", own.lead) if own.lead else lead
+        given = dataclasses.asdict(case) | {"slot": seconds("slot", own.slot) if own.slot else slot}
         passed = [f"--{key.replace('_', '-')}{'' if it is True else f'={it}'}" for key, it in given.items() if it]
         places = [case.file] if case.file else case.dir.split(",") if case.dir else []
         entries = run_everywhere(pod, passed, places, lead, call.terminal.say)
     sums = totals(entries)
     call.answer(hosts=entries, totals=sums)
-    rows = [[entry["host"], *(figure(it["hosts"].get(entry["host"])) or "failed" for it in sums)] for entry in entries]
+    rows = [[entry["host"], *(figure(it["hosts"].get(entry["host"])) or "none" for it in sums)] for entry in entries]
     rows += [["sum", *(figure(it["mib_per_s"]) or "none" for it in sums)]]
     rows += [["sustained", *(figure(it["sustained_mib_per_s"]) for it in sums)]]
     rows += [["overlap", *("" if it["overlap"] is None else f"{it['overlap']:.0%}" for it in sums)]]
-    names = [it["case"] for it in sums]
+    names = headings(cases)[: len(sums)]
     if sums:
         call.terminal.table(["MiB/s", *names], rows, right=names)
     for entry in entries:
@@ -199,8 +194,9 @@ def bench(call: Call, source: ConfigFlags, login: LoginFlags, flags: PodFlags, c
         if folder and entry["benchmark"]:
             (own_folder := folder / re.sub(r"[^\w.-]", "_", entry["host"])).mkdir(exist_ok=True)
             call.terminal.say(f"Saved as {results.save(entry['benchmark'], own_folder)}")
-    for total in (it for it in sums if it["reason"]):
-        call.terminal.say(f"{total['case']} has no sum: {total['reason']}", "red")
+    for name, total in zip(names, sums, strict=True):
+        if total["reason"]:
+            call.terminal.say(f"{name} has no sum: {total['reason']}", "red")
     apart = any(it["reason"] and it["overlap"] is not None for it in sums)
     return exit_code(entries) or (FAILED if apart else FINE)
 

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.xdist_group("pod")
 FROM_NODE_1 = ["--main", "node-1", "--hosts", "node-2,node-3"]
 EVERY_NODE = ["--hosts", "node-1,node-2,node-3"]
 ODD = """it's a "$name" * [x]"""
+FROM_THE_BINDS = '#!/bin/sh\nPYTHONPATH=/opt/code:/opt/libraries exec python3 -m hostagent "$@"'
 VIPU_ADMIN = """#!/bin/sh
 [ "$1" = --server-version ] && printf 'version: 1.18.0\\nhost: localhost:8090\\n' && exit
 echo ' Cluster | Partition | Size | State'; echo '-------------------'; echo ' c1 | p64 | 64 | ACTIVE'
@@ -237,6 +238,31 @@ def test_a_synced_virtual_environment_works_where_it_lands(cluster, home):
     assert node.sh(f". {home}/venvs/job/bin/activate; python -m train") == "trained"
 
 
+def test_a_folders_name_is_no_wildcard_and_a_new_main_host_can_be_accepted(cluster, home, tmp_path):
+    main, node = cluster.nodes[:2]
+    main.sh(f"mkdir -p '{home}/run[1]'; echo new >'{home}/run[1]/file'")
+    node.sh(f"mkdir -p {home}/run1; echo mine >{home}/run1/other")
+    config = tmp_path / "ssh_config"
+    config.write_text(f"Host node-1\n  UserKnownHostsFile {tmp_path}/known\nHost *\n{cluster.ssh_config.read_text()}")
+    flags = ["--main", "node-1", "--hosts", "node-2", "--home", home, "--folder", "run[1]", "--delete"]
+    cluster.desk.hostagent("pod.sync", *flags, "--ssh-config", config, "--accept-new-keys")
+    assert node.sh(f"cd {home}; grep -r . | LC_ALL=C sort").split() == ["run1/other:mine", "run[1]/file:new"]
+
+
+@pytest.mark.slow
+def test_a_folder_that_cannot_be_written_matters_only_if_it_differs(cluster, home):
+    main, node = cluster.nodes[:2]
+    for each in main, node:
+        each.add_user("ada")
+        each.sh(f"mkdir -p {home}/theirs; touch -d @0 {home}/theirs/data; install -d -o ada -m 555 {home}/own")
+    main.sh(f"install -o ada /dev/null {home}/own/new")
+    flags = ["--main", "ada@node-1", "--hosts", "ada@node-2", "--home", home, "--folder", "own", "--folder", "theirs"]
+    assert cluster.ask("pod.sync", *flags).host["changes"] == [f"copy {home}/own/new"]
+    assert node.sh(f"stat -c %a {home}/own; ls {home}/own").split() == ["555", "new"]
+    main.sh(f"touch {home}/theirs/more")
+    assert f"{home}/theirs differs, and cannot be written" in cluster.ask("pod.sync", *flags, code=1).json["error"]
+
+
 def findings(run):
     return {
         (host["host"], it["name"]): it for host in run.json["hosts"] for it in host["checks"] if it["status"] != "ok"
@@ -276,6 +302,24 @@ def test_check_starts_a_rank_on_each_host_and_finds_what_differs(cluster, home):
     assert unreachable.json["hosts"][1]["status"] == "unreachable"
 
 
+def test_an_interrupted_bench_ends_on_every_host(cluster):
+    nodes, measuring = cluster.nodes[:2], "pgrep -f -- '-[-]start-at='"
+    for node in nodes:
+        node.put("/usr/local/bin/hostagent", FROM_THE_BINDS, 0o755)
+    running = cluster.start("pod.bench", "--main", "node-1", "--hosts", "node-2", "--size", "8M", "--lead", "600")
+    try:
+        for node in nodes:
+            node.wait_until(measuring)
+        os.killpg(running.pid, signal.SIGINT)
+        assert "interrupted" in cli.finish(running, 1).stderr
+        for node in nodes:
+            node.wait_until(f"! {measuring}")
+    finally:
+        running.kill()
+        for node in nodes:
+            node.sh("rm /usr/local/bin/hostagent")
+
+
 @pytest.mark.slow
 def test_bench_measures_all_hosts_together_on_a_shared_folder(cluster, tmp_path):
     case = [
@@ -297,11 +341,7 @@ def test_bench_measures_all_hosts_together_on_a_shared_folder(cluster, tmp_path)
     flags = ["--main", "node-1", "--hosts", "node-2", *case, "--slot", "1"]
     assert "node-2: it has no `hostagent` command" in cluster.ask("pod.bench", *flags, code=1).json["error"]
     for node in cluster.nodes[:2]:
-        node.put(
-            "/usr/local/bin/hostagent",
-            '#!/bin/sh\nPYTHONPATH=/opt/code:/opt/libraries exec python3 -m hostagent "$@"',
-            0o755,
-        )
+        node.put("/usr/local/bin/hostagent", FROM_THE_BINDS, 0o755)
         node.sh(
             "hostagent bench --size 1M --block-size 1M --engine posix --repeats 1 --seconds 0.01"
         )  # compiles the core

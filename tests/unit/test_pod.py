@@ -1,19 +1,30 @@
 """What pod.* reads, and how it shares out the copying."""
 
 import ipaddress
+import json
+import shutil
+import subprocess
+import sys
+import venv
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hostagent.agent.errors import Failure
-from hostagent.pod.bench import totals
+from hostagent.bench.case import Case
+from hostagent.config.inventory import Inventory
+from hostagent.fleet.options import Options
+from hostagent.fleet.shell import Shells
+from hostagent.pod.bench import default_timing, headings, totals
+from hostagent.pod.environment import work_out
 from hostagent.pod.network import parse_addresses
 from hostagent.pod.rsync import parse_item
-from hostagent.pod.settings import Settings
+from hostagent.pod.settings import Pod, Settings
 from hostagent.pod.swarm import Swarm
+from hostagent.pod.trees import find_trees, try_venvs
 from hostagent.pod.vipu import parse_partitions, parse_server
-from tests.cli import hostagent
+from tests.cli import ROOT, hostagent
 
 
 @pytest.mark.parametrize(
@@ -115,6 +126,71 @@ def test_only_hosts_that_measured_together_are_summed():
     assert apart["mib_per_s"] is None and "same time" in apart["reason"]
     (partial,) = totals([entry("a", 100, 300), {"host": "b", "benchmark": None}])
     assert partial["mib_per_s"] is None and partial["hosts"] == {"a": 300}
+
+
+def test_the_default_timing_allows_for_every_file_and_the_longest_sample():
+    assert default_timing([Case()], 4) == pytest.approx((15 + 4 * 5.12, 2))
+    assert default_timing([Case(op="write", dirs=("/a", "/b"))], 1) == pytest.approx((15 + 10.24, 1 + 20.48))
+    assert default_timing([Case(op="write", size=1 << 20), Case(size=1 << 20, seconds=9)], 1)[1] == 10
+
+
+def test_cases_of_one_name_have_headings_that_tell_them_apart():
+    cases = [Case(engine="posix"), Case(engine="libaio"), Case(pattern="rand")]
+    assert headings(cases) == ["seq_4m engine=posix", "seq_4m engine=libaio", "rand_4m"]
+
+
+def test_bench_on_this_machine_ignores_the_modules_in_the_working_directory(tmp_path):
+    (tmp_path / "statistics.py").write_text("raise SystemExit('mine')")
+    installed = f"import sys; sys.path[0] = {str(ROOT)!r}; import hostagent.__main__"
+    case = ["--dir", tmp_path, "--size=1M", "--block-size=1M", "--engine=posix", "--threads=1", "--seconds=0.01"]
+    argv = [sys.executable, "-c", installed, "pod.bench", "--json", *case, "--repeats=1", "--lead=0.001"]
+    answer = json.loads(subprocess.run(argv, cwd=tmp_path, capture_output=True).stdout)
+    assert answer["hosts"][0]["error"] is None and answer["totals"][0]["mib_per_s"] > 0
+
+
+@pytest.fixture
+def alone(tmp_path):
+    """A pod of this machine only."""
+    with Shells(Options()) as shells:
+        yield lambda **settings: Pod(Settings(home=str(tmp_path), **settings), Inventory(), shells)
+
+
+def test_the_users_mpi_options_replace_those_that_they_would_clash_with(alone):
+    own = ["--mca", "btl", "^openib", "--mca btl_tcp_if_exclude docker0", "--mca", "oob_tcp_if_include", "ib0"]
+    assert work_out(alone(mpi_global_args=own)).variables["MPI_GLOBAL_ARGS"] == " ".join(["--tag-output", *own])
+
+
+def make_venv(folder):
+    venv.create(folder, symlinks=True)
+    return str(folder)
+
+
+def test_exclusions_hide_the_virtual_environments_that_rsync_leaves_out(alone, tmp_path):
+    kept, _, _ = (make_venv(tmp_path / "data/code" / it) for it in ("new/old", "old", ".venv"))
+    trees = find_trees(alone(sync=["data/code"], exclude=["data", "/old", "**/.venv"]))
+    assert [it.path for it in trees.venvs] == [kept]
+
+
+def test_an_editable_install_behind_a_hook_must_be_there(alone, tmp_path):
+    make_venv(tmp_path / "venv")
+    (project := tmp_path / "my project").mkdir()
+    (record := next(tmp_path.glob("venv/lib/*/site-packages")) / "job-1.dist-info").mkdir()
+    (record / "direct_url.json").write_text(json.dumps({"dir_info": {"editable": True}, "url": project.as_uri()}))
+    trees = find_trees(pod := alone(sync=["venv"]))
+    shutil.rmtree(project)
+    with pytest.raises(Failure, match="my project, which this host lacks"):
+        try_venvs(pod.main, trees)
+
+
+def test_check_warns_of_a_broken_environment_and_of_data_behind_a_link(tmp_path):
+    for folder in "code/venv", "disk":
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "code/venv/pyvenv.cfg").touch()
+    (tmp_path / "code/data").symlink_to("../disk")
+    run = hostagent("pod.check", "--json", "--home", tmp_path, "--folder", "code", "--folder", "code/data", code=None)
+    (found,) = (it for it in run.host["checks"] if it["name"] == "folders")
+    assert found["status"] == "warn"
+    assert f"sync {tmp_path}/disk." in found["detail"] and "code/venv does not start" in found["detail"]
 
 
 def test_a_mistyped_flag_fails_the_eval_too():
