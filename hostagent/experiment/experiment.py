@@ -14,7 +14,7 @@ from ..agent.errors import Failure
 from ..config.inventory import Inventory
 from ..fleet.shell import Shells
 from .backend import ACTIVE, ENDED, Attempt, Backend, Hopeless, Resource, Setting
-from .jobs import Job, plan_jobs
+from .jobs import Job, plan_jobs, under_earlier_names
 from .spec import Spec
 from .state import State
 
@@ -53,7 +53,8 @@ class Experiment:
         self.state, self._tell = state, tell
         self._saved = {"token": secrets.token_hex(4), "memory": {}, **saved}
         self.spec = Spec.read(saved["experiment"])
-        self.jobs = plan_jobs(self.spec)
+        state.refresh()
+        self.jobs = under_earlier_names(plan_jobs(self.spec), state.attempts)
         setting = Setting(
             spec=self.spec,
             folder=state.folder,
@@ -66,7 +67,6 @@ class Experiment:
         )
         module, _, name = _BACKENDS[self.spec.backend].rpartition(".")
         self.backend: Backend = getattr(importlib.import_module(f"{__package__}.{module}"), name)(setting)
-        state.refresh()
 
     def attempts(self) -> list[Attempt]:
         return [self.state.of(job.name) for job in self.jobs]
@@ -103,6 +103,7 @@ class Experiment:
 
     def poll(self) -> list[Attempt]:
         """The attempts that changed. A result is fetched before its job counts as ended."""
+        self.state.refresh()
         if not self.state.folder.exists():
             return []
         with self.state.turn():
@@ -157,7 +158,7 @@ class Experiment:
         with self.state.alone():
             self.stop()
             if self._saved.get("in_use") and not delete_results:
-                unkept = [it for it in self.state.attempts.values() if it.handle and not self.state.log(it).exists()]
+                unkept = [it for it in self.state.sent.values() if not self.state.log(it).exists()]
                 for attempt, data in self.backend.logs(unkept):
                     _keep(self.state.log(attempt), data)
             removed = self.backend.remove(results=delete_results, dry=False)

@@ -70,7 +70,7 @@ class Local(SpoolBackend):
         if host not in self._silent_since:
             self.setting.tell(f"{failure} Its jobs are shown as last seen.")
         if time.monotonic() - self._silent_since.setdefault(host, time.monotonic()) > _PATIENCE_SECONDS:
-            raise Hopeless(failure.cause, "Its jobs may be going on. Run the same command when it is back.")
+            raise Hopeless(failure.cause, "Its jobs may be going on. When it is back, experiment.run resumes.")
 
 
 def _as_seen(attempt: Attempt, alive: set[str], begun: dict[str, Any]) -> Attempt:

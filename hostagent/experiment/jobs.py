@@ -4,11 +4,11 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from .spec import Machine, Spec, as_text, variable
+from .spec import Machine, Spec, as_text, finite, variable
 
 _READABLE_LENGTH = 50
 
@@ -21,7 +21,11 @@ class Job:
     env: Mapping[str, str]
 
     def as_json(self) -> dict[str, Any]:
-        return {"name": self.name, "machine": self.machine.row, "env": self.env}
+        return {
+            "name": self.name,
+            "machine": {key: finite(it) for key, it in self.machine.row.items()},
+            "env": self.env,
+        }
 
 
 def digest(value: object, length: int) -> str:
@@ -38,6 +42,10 @@ def command_line(spec: Spec) -> list[str]:
     return ["sh", "-c", choose, spec.command] if isinstance(spec.command, str) else list(spec.command)
 
 
+def placement(machine: Machine) -> dict[str, Any]:
+    return {key: value for key, value in machine.row.items() if key != "price_per_hour"}
+
+
 def plan_jobs(spec: Spec) -> list[Job]:
     """A job's name ends in a digest of what it runs: a longer matrix adds jobs, and a new command renews all."""
     axes = [[(key, it, variable(key), as_text(it), slug(it)) for it in values] for key, values in spec.matrix.items()]
@@ -45,9 +53,8 @@ def plan_jobs(spec: Spec) -> list[Job]:
     for machine in spec.machines:
         fixed = {key: as_text(value) for key, value in spec.env.items()}
         fixed |= {variable(key): as_text(value) for key, value in machine.values.items()}
-        placement = {key: value for key, value in machine.row.items() if key != "price_per_hour"}
         image = spec.aws.get("image") if spec.backend == "aws-batch" else None
-        kind = digest([spec.backend, spec.command, spec.cwd, image, fixed, placement], 16)
+        kind = digest([spec.backend, spec.command, spec.cwd, image, fixed, placement(machine)], 16)
         label = [slug(machine.label)] if machine.row else []
         for cell in itertools.product(*axes):
             own = {name: text for _, _, name, text, _ in cell}
@@ -55,3 +62,15 @@ def plan_jobs(spec: Spec) -> list[Job]:
             name = "-".join(filter(None, [spec.name, readable, digest([kind, own], 10)]))
             jobs.append(Job(name, machine, {key: value for key, value, *_ in cell}, fixed | own))
     return jobs
+
+
+def under_earlier_names(jobs: Sequence[Job], known: Collection[str]) -> list[Job]:
+    """The words of a name follow the order of the rows and keys. A job whose digest is known has only moved."""
+    planned = {job.name for job in jobs}
+    moved = {name.rpartition("-")[2]: name for name in known if name not in planned}
+    return [
+        replace(job, name=earlier)
+        if job.name not in known and (earlier := moved.pop(job.name.rpartition("-")[2], None))
+        else job
+        for job in jobs
+    ]

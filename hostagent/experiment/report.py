@@ -11,7 +11,7 @@ from ..report.spreadsheet import csv_text
 from ..report.terminal import Terminal
 from .experiment import Experiment
 from .results import Row, parse_result, typed
-from .spec import as_text
+from .spec import as_text, finite
 from .view import MOST_ROWS, show_table, summary
 
 _TONES = {"succeeded": "good", "failed": "bad", "stopped": "warn"}
@@ -37,7 +37,7 @@ class Report:
         without = 0
         for job, attempt in zip(experiment.jobs, experiment.attempts(), strict=True):
             price = {"price_per_hour": job.machine.price_per_hour} if job.machine.price_per_hour else {}
-            own = {**job.machine.values, **price, **job.cell}
+            own = {key: finite(value) for key, value in {**job.machine.values, **price, **job.cell}.items()}
             own = {f"parameter.{key}" if key in ("job", *_OUTCOME) else key: value for key, value in own.items()}
             parameters |= dict.fromkeys(own)
             path, results, error = experiment.state.result(attempt), [], attempt.reason
@@ -49,31 +49,37 @@ class Report:
                 self.problems.append(f"{job.name}: {failure}")
             outcome = zip(_OUTCOME, (attempt.state, attempt.exit_code, attempt.seconds, error), strict=True)
             known = {"job": job.name, **own, **dict(outcome)}
-            self.rows += [_joined(known, result) for result in results or [{}]]
+            self.rows += [_joined(known, result, self._spec.metric) for result in results or [{}]]
         self._parameters = list(parameters)
         first = ["job", *parameters, _OUTCOME[0]]
         measured = {key: None for row in self.rows for key in row if key not in first and key not in _OUTCOME}
         self.headings = [*first, *measured, *_OUTCOME[1:]]
         if without:
             self.notes.append(f"{without} jobs succeeded, and wrote nothing to $HOSTAGENT_RESULT.")
-        self._read_metric()
-        if (metric := self._spec.metric) and measured and metric not in self.headings:
+        metric = self._spec.metric or ""
+        self._metric = f"result.{metric}" if f"result.{metric}" in measured else metric
+        if metric in self.headings:
+            self._read_metric()
+        elif metric and measured:
             self.problems.append(f"no result has the `metric`, {metric}. {nearest(metric, measured)}")
 
     def _read_metric(self) -> None:
         """A row that cannot be ranked must not drop out unseen."""
-        metric = self._spec.metric or ""
-        for row in (row for row in self.rows if isinstance(row.get(metric), str)):
-            row[metric] = typed(row[metric])
+        metric = self._metric
+        for row in (row for row in self.rows if isinstance(row.get(metric), str | bool)):
+            row[metric] = typed(as_text(row[metric]))
             if isinstance(row[metric], str):
                 self.problems.append(f"{row['job']}: {metric} is {show(row[metric])}. Write a plain number, as 1234.5.")
+        if lacking := [row["job"] for row in self.rows if row["job_status"] == "succeeded" and row.get(metric) is None]:
+            first = f"The first is of {lacking[0]}."
+            self.notes.append(f"Rows that are not ranked, having no {self._spec.metric}: {len(lacking):,}. {first}")
 
     def cells(self) -> list[list[Any]]:
         return [[row.get(heading) for heading in self.headings] for row in self.rows]
 
     def rankings(self) -> list[Ranking]:
         """By `metric`, for each `case` of the results. Failed jobs do not compete."""
-        metric, higher = self._spec.metric or "", self._spec.better == "higher"
+        metric, higher = self._metric, self._spec.better == "higher"
         cases: dict[object, list[Row]] = {}
         for row in self.rows:
             if row["job_status"] == "succeeded" and type(row.get(metric)) in (int, float):
@@ -109,13 +115,13 @@ class Report:
         )
 
 
-def _joined(known: Row, result: Row) -> Row:
-    """A result never hides a parameter. Where the two disagree, both are kept."""
+def _joined(known: Row, result: Row, metric: str | None) -> Row:
+    """A result never hides a parameter. Where the two disagree, or the name is the metric's, both are kept."""
     joined = dict(known)
     for key, value in result.items():
         if key not in known:
             joined[key] = value
-        elif value != known[key] and as_text(value) != as_text(known[key]):
+        elif key == metric or (value != known[key] and as_text(value) != as_text(known[key])):
             joined[f"result.{key}"] = value
     return joined
 

@@ -13,8 +13,9 @@ from ..agent.values import readable_bytes
 from .backend import LARGEST_RESULT
 
 Row = dict[str, Any]
-# 007 and 1_000 stay text. bc writes 0.5 as .5.
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17}|(?=\.[0-9]))(?P<fraction>(\.[0-9]+)?([eE][-+]?[0-9]+)?)")
+# 007 and 1_000 stay text. bc writes 0.5 as .5, and NumPy 12.0 as 12.
+_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17}|(?=\.[0-9]))(?P<fraction>(\.[0-9]*)?([eE][-+]?[0-9]+)?)")
+_WITHIN_A_HEADING = re.compile(r'"[^"]*"|\([^()]*\)|\[[^][]*\]|, ')
 _OF_A_BENCHMARK = ("case", "engine", "status", "mib_per_s", "iops", "latency_us", "source", "data_path", "verified")
 
 
@@ -76,7 +77,7 @@ def typed(cell: str) -> Any:
 
 
 def _from_csv(text: str) -> list[Row]:
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    delimiter = max(",;\t", key=_WITHIN_A_HEADING.sub("", text.lstrip().partition("\n")[0]).count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
     lines = [(reader.line_num, cells) for cells in reader if any(cell.strip() for cell in cells)]
     if len(lines) < 2:

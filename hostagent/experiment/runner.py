@@ -8,19 +8,23 @@ from __future__ import annotations
 import base64
 import contextlib
 import fcntl
+import glob
 import json
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).absolute().parent
 _GRACE_SECONDS = 5
 _REPLY_BYTES = 32 << 20
+# Set when this process must go: it ends its jobs, and starts no more.
+_leaving = threading.Event()
 
 
 def _write(path: Path, document: object) -> None:
@@ -32,25 +36,43 @@ def _write(path: Path, document: object) -> None:
 
 def _claim(attempt: str) -> Path | None:
     """Whoever makes an attempt's folder owns it, so nothing runs twice."""
+    (HERE / "jobs").mkdir(exist_ok=True)
     try:
-        (HERE / "jobs" / attempt).mkdir(parents=True)
+        (HERE / "jobs" / attempt).mkdir()
     except FileExistsError:
         return None
     return HERE / "jobs" / attempt
 
 
+def _groups(process: subprocess.Popen[bytes]) -> set[int]:
+    """The living process groups of a job's session. `timeout` and mpirun make their own."""
+    groups = {process.pid} if process.poll() is None else set()
+    for stat in glob.glob("/proc/[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if os.getsid(int(stat.split("/")[2])) == process.pid:
+                state, _, group = Path(stat).read_bytes().rpartition(b")")[2].split()[:3]
+                if state != b"Z":
+                    groups.add(int(group))
+    return groups
+
+
 def _end(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGTERM)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_SECONDS)
-        os.killpg(process.pid, signal.SIGKILL)
+    for number in signal.SIGTERM, signal.SIGKILL:
+        deadline, groups = time.monotonic() + _GRACE_SECONDS, _groups(process)
+        for group in groups:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, number)
+        while groups and time.monotonic() < deadline:
+            time.sleep(0.05)
+            groups = _groups(process)
+        if not groups:
+            break
     process.wait()
 
 
 def _watch(process: subprocess.Popen[bytes], folder: Path, timeout: int | None) -> tuple[str, str | None]:
     deadline = time.monotonic() + (timeout or float("inf"))
-    while not (folder / "stop").exists():
+    while folder.exists() and not (folder / "stop").exists() and not _leaving.is_set():
         with contextlib.suppress(subprocess.TimeoutExpired):
             code = process.wait(0.25)
             if code:
@@ -62,10 +84,11 @@ def _watch(process: subprocess.Popen[bytes], folder: Path, timeout: int | None) 
 
 
 def _run(batch: dict[str, Any], task: dict[str, Any]) -> bool:
-    if not (folder := _claim(task["id"])):
+    if _leaving.is_set() or not (folder := _claim(task["id"])):
         return False
-    began, code = time.monotonic(), None
-    environment = {**os.environ, **task["env"], "HOSTAGENT_RESULT": str(folder / "result")}
+    began = ended = time.monotonic()
+    code, result = None, folder / "result"
+    environment = {**os.environ, **task["env"], "HOSTAGENT_RESULT": str(result)}
     try:
         with (folder / "log").open("wb") as log:
             process = subprocess.Popen(
@@ -78,11 +101,18 @@ def _run(batch: dict[str, Any], task: dict[str, Any]) -> bool:
                 start_new_session=True,
             )
         state, reason = _watch(process, folder, batch["timeout"])
+        ended = time.monotonic()
         _end(process)  # what it left running would disturb the next job
         code = process.returncode
     except OSError as error:
         state, reason = "failed", f"could not start: {error.filename}: {error.strerror}"
-    seconds = round(time.monotonic() - began, 3)
+    if not folder.exists():
+        _leaving.set()
+    if _leaving.is_set():
+        return False  # with no outcome, because only the back end knows the cause
+    if state == "succeeded" and os.path.lexists(result) and not (os.access(result, os.R_OK) and result.is_file()):
+        state, reason = "failed", "its result is not a file that this user can read"
+    seconds = round(ended - began, 3)
     _write(folder / "end", {"state": state, "exit_code": code, "reason": reason, "seconds": seconds})
     return state == "succeeded"
 
@@ -93,10 +123,18 @@ def _batch(name: str) -> dict[str, Any]:
 
 def work(name: str) -> None:
     batch = _batch(name)
-    with (HERE / "queue.lock").open("w") as queue:
+    with (HERE / f"queue-{batch['queue']}.lock").open("w") as queue:
         fcntl.flock(queue, fcntl.LOCK_EX)  # a later batch waits, so that `parallel` holds
         with ThreadPoolExecutor(batch["parallel"]) as pool:
-            list(pool.map(lambda task: _run(batch, task), batch["tasks"]))
+            jobs = [pool.submit(_run, batch, task) for task in batch["tasks"]]
+            try:
+                for job in jobs:
+                    while not wait([job], 0.25).done:  # an endless wait can sleep through a signal
+                        pass
+                    job.result()
+            finally:
+                for job in jobs:
+                    job.cancel()
 
 
 def array_task(name: str) -> None:
@@ -128,15 +166,19 @@ def _is_alive(batch: str) -> bool:
     return False
 
 
+def _outcome(attempt: str) -> Any:
+    """A power cut may have left the file empty."""
+    try:
+        return json.loads((HERE / "jobs" / attempt / "end").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
 def look(request: dict[str, Any]) -> dict[str, Any]:
     """Workers first: one that ends meanwhile has by then written every outcome."""
     alive = [batch for batch in request["batches"] if _is_alive(batch)]
     begun = set(os.listdir(HERE / "jobs") if (HERE / "jobs").exists() else ()).intersection(request["ids"])
-    ends = {attempt: HERE / "jobs" / attempt / "end" for attempt in begun}
-    return {
-        "alive": alive,
-        "begun": {it: json.loads(end.read_text()) if end.exists() else None for it, end in ends.items()},
-    }
+    return {"alive": alive, "begun": {attempt: _outcome(attempt) for attempt in begun}}
 
 
 def stop(request: dict[str, Any]) -> None:
@@ -156,7 +198,7 @@ def read(request: dict[str, Any]) -> dict[str, str | None]:
     for attempt in request["ids"]:
         found[attempt] = None
         path = HERE / "jobs" / attempt / request["file"]
-        if path.is_file():
+        if os.access(path, os.R_OK) and path.is_file():
             with path.open("rb") as file:
                 file.seek(max(0, path.stat().st_size - request["most"]))
                 found[attempt] = data = base64.b64encode(file.read(request["most"])).decode()
@@ -165,10 +207,17 @@ def read(request: dict[str, Any]) -> dict[str, str | None]:
     return found
 
 
-if __name__ == "__main__":
-    verb, *arguments = sys.argv[1:]
+def main(verb: str, *arguments: str) -> None:
     if arguments:
+        signal.signal(signal.SIGTERM, lambda *_: _leaving.set())
         {"work": work, "array-task": array_task}[verb](*arguments)
     else:
         verbs: dict[str, Any] = {"store": store, "start": start, "look": look, "stop": stop, "read": read}
         json.dump(verbs[verb](json.load(sys.stdin)), sys.stdout)
+
+
+if __name__ == "__main__":
+    try:
+        main(*sys.argv[1:])
+    except OSError as error:
+        sys.exit(f"{error.filename or HERE}: {error.strerror}.")

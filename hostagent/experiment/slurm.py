@@ -19,7 +19,7 @@ from .spool import Spool, SpoolBackend, shell_path
 _LARGEST_ARRAY = 1000
 _WAITING = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD")
 _SLURM_ENDED_IT = ("TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE")
-_OWN_OPTIONS = re.compile(r"--(array|job-name|wrap|wait|output)\b(?!-)|-[aJWo]")
+_OWN_OPTIONS = re.compile(r"--(array|job-name|wrap|wait|output|chdir)\b(?!-)|-[aDJWo]")
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,6 @@ class Slurm(SpoolBackend):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self._own = own = read_table(SlurmSettings, self.spec.slurm, "[experiment.slurm]")
-        if taken := next(filter(_OWN_OPTIONS.match, own.options), None):
-            raise Failure(f"[experiment.slurm] `options` has {taken}, which hostagent sets.", "Remove it.")
         if own.folder and not own.folder.startswith(("/", "~/")):
             raise Failure(f"[experiment.slurm] `folder` is {own.folder}.", "Start it with / or ~/.")
         logins = setting.inventory.select([own.login]) if own.login else [Target(HERE)]
@@ -69,6 +67,8 @@ class Slurm(SpoolBackend):
         return done.text
 
     def _options(self, machine: Machine) -> list[str]:
+        if taken := next(filter(_OWN_OPTIONS.match, self._own.options), None):
+            raise Failure(f"[experiment.slurm] `options` has {taken}, which hostagent sets.", "Remove it.")
         needs, timeout = machine.resources, self.spec.timeout
         options = {
             "partition": machine.partition or self._own.partition,
@@ -82,14 +82,15 @@ class Slurm(SpoolBackend):
         return [*(f"--{name}={value}" for name, value in options.items() if value), *self._own.options]
 
     def check(self, jobs: Sequence[Job]) -> None:
+        options = [self._options(machine) for machine in self.spec.machines]
         self.check_spools()
         partitions = self._slurm("sinfo --all --noheader --format=%R").split()
-        for machine in self.spec.machines:
+        for machine, own in zip(self.spec.machines, options, strict=True):
             for name in filter(None, (machine.partition or self._own.partition or "").split(",")):
                 if name not in partitions:
                     raise Failure(f"Slurm has no partition `{name}`.", nearest(name, partitions))
             try:
-                self._slurm(shlex.join(["sbatch", "--test-only", *self._options(machine), "--wrap=true"]))
+                self._slurm(shlex.join(["sbatch", "--test-only", *own, "--wrap=true"]))
             except Failure as failure:
                 fix = "Mend `resources`, the row or [experiment.slurm]."
                 raise Failure(f"Slurm would refuse the jobs of {machine.label}: {failure.cause}.", fix) from None
@@ -109,8 +110,9 @@ class Slurm(SpoolBackend):
         spool.ask("store", **request)
         array = f"--array=0-{len(group) - 1}{f'%{self.spec.parallel}' if self.spec.parallel else ''}"
         options = [f"--job-name={request['name']}", array, "--no-requeue", *self._options(group[0][0].machine)]
-        where = f"--chdir={shell_path(spool.folder)} --output=slurm.log --open-mode=append"
-        script = f"#!/bin/sh\nexec python3 -I runner.py array-task {request['name']}\n"
+        # Slurm reads % and \ in an output file's whole path as patterns, and starts in /tmp where a folder is missing.
+        where, name = f"--chdir={shell_path(spool.folder)} --output=/dev/null", request["name"]
+        script = f"#!/bin/sh\n[ -e batches/{name} ] && exec python3 -I runner.py array-task {name} >>slurm.log 2>&1\n"
         said = self._slurm(f"sbatch --parsable {where} {shlex.join(options)}", script.encode())
         number = said.splitlines()[-1].partition(";")[0]
         return [
@@ -146,9 +148,7 @@ def _as_seen(attempt: Attempt, in_queue: tuple[str, str] | None, begun: dict[str
         return replace(replace(attempt, reason=None), **outcome)
     if state in _WAITING:
         return replace(attempt, state="queued", reason=None if why == "None" else why)
-    if state == "COMPLETED":  # a network file system may show the outcome late
-        return replace(attempt, state="succeeded", exit_code=0, reason=None)
-    if state not in ("", "FAILED"):
+    if state not in ("", "FAILED"):  # COMPLETED too: a network file system may show the outcome and the result late
         return replace(attempt, state="running", reason=None)
     if attempt.id in begun:
         return replace(attempt, state="failed", reason="it left Slurm's queue without an outcome")

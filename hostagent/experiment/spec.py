@@ -1,6 +1,7 @@
 """The [experiment] table."""
 
 import dataclasses
+import json
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -128,6 +129,10 @@ class Spec:
             raise Failure("the matrix is empty.", "Give it a list, as in matrix = { size = [1, 2] }, or leave it out.")
         if not self.machines:
             raise Failure("`machines` is empty.", "Give it a row, or leave it out.")
+        numbers: dict[str, int] = {}
+        for number, row in enumerate(self.machines, 1):
+            if numbers.setdefault(json.dumps(row, sort_keys=True), number) != number:
+                raise Failure(f"machine row {number} repeats an earlier row.", "Remove it.")
         for key, values in self.matrix.items():
             if not isinstance(values, list):
                 raise Failure(f"the matrix's `{key}` is {show(values)}, not a list.", "Write it in brackets.")
@@ -156,6 +161,11 @@ def as_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def finite(value: Any) -> Any:
+    """TOML has inf and nan, and JSON has not."""
+    return as_text(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
 def variable(key: str) -> str:
     return key.upper().replace("-", "_")
 
@@ -174,8 +184,6 @@ def _check_variable(key: str, values: Sequence[object], place: str) -> None:
 def _machine(spec: Spec, number: int, written: object) -> Machine:
     place = f"machine row {number}"
     row = table(written, place)
-    if row in spec.machines[: number - 1]:
-        raise Failure(f"{place} repeats an earlier row.", "Remove it.")
     known = {key: value for key, value in row.items() if key in parameters(Machine).keys() - {"label", "row"}}
     resources = {**spec.resources, **table(known.pop("resources", {}), f"`resources` of {place}")}
     typed = {}

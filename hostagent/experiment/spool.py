@@ -13,7 +13,7 @@ from typing import Any
 from ..agent.errors import Failure
 from ..fleet.shell import Shell
 from .backend import LARGEST_RESULT, Attempt, Backend, Resource, Submission, own_variables
-from .jobs import command_line
+from .jobs import command_line, digest
 
 LARGEST_LOG = 16 << 20
 
@@ -36,7 +36,8 @@ class Spool:
             raise Failure(f"there is no folder {self.cwd}.", "Make it, or mend `cwd`.")
 
     def create(self) -> None:
-        script = f"mkdir -p {self._quoted} && cd {self._quoted} && cat >runner.new && mv runner.new runner.py"
+        draft = f"runner.{secrets.token_hex(4)}"  # hosts may share their home folder
+        script = f"mkdir -p {self._quoted} && cd {self._quoted} && cat >{draft} && mv {draft} runner.py"
         self.shell.must(script, Path(__file__).with_name("runner.py").read_bytes())
 
     def command(self, verb: str, python: str | None = None) -> str:
@@ -111,6 +112,7 @@ class SpoolBackend(Backend):
         handle = group[0][1].handle
         return {
             "name": handle["batch"],
+            "queue": digest(handle["host"], 8),  # each host has its own, also where they share this folder
             "argv": command_line(self.spec),
             "cwd": self.spool_on(handle["host"]).cwd,
             "timeout": self.spec.timeout,
@@ -137,7 +139,8 @@ class SpoolBackend(Backend):
             yield from spool.read(own, "result", LARGEST_RESULT + 1)
 
     def logs(self, attempts: Sequence[Attempt]) -> Iterator[tuple[Attempt, bytes]]:
-        for spool, own in self.by_spool(attempts):
+        used = self.setting.memory.get("used", ())  # the journal also has the jobs of earlier back ends
+        for spool, own in self.by_spool([it for it in attempts if it.handle.get("host") in used]):
             yield from spool.read(own, "log", LARGEST_LOG)
 
     def remove(self, *, results: bool, dry: bool) -> list[Resource]:

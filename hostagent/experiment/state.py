@@ -10,7 +10,7 @@ from typing import Any
 
 from ..agent import stored
 from ..agent.errors import Failure
-from .backend import Attempt
+from .backend import Attempt, Hopeless
 
 SCHEMA = 1
 
@@ -20,8 +20,10 @@ class State:
         self.folder = folder
         # Each job's latest attempt, also for jobs that the matrix no longer has.
         self.attempts: dict[str, Attempt] = {}
+        # Every attempt that a back end was given, by its id.
+        self.sent: dict[str, Attempt] = {}
         self._journal = folder / "jobs.jsonl"
-        self._read_up_to = 0
+        self._read_up_to = self._lines = 0
 
     def load(self) -> dict[str, Any] | None:
         return stored.load(self.folder / "experiment.json", SCHEMA)
@@ -35,18 +37,27 @@ class State:
 
     def refresh(self) -> None:
         """Take in what another command has added. A line that a crash cut short was never acted on."""
+        if self._read_up_to and not self._journal.exists():
+            raise Hopeless(f"{self._journal} was removed meanwhile.", "Jobs that were sent elsewhere may be going on.")
         with contextlib.suppress(FileNotFoundError), self._journal.open("rb") as journal:
             journal.seek(self._read_up_to)
             for line in journal:
                 if not line.endswith(b"\n"):
                     break
-                try:
-                    attempt = Attempt(**json.loads(line))
-                except (ValueError, TypeError):
-                    cause = f"{self._journal} is damaged at byte {self._read_up_to}."
-                    raise stored.Damaged(cause, "Remove that line; its job may then run again.") from None
-                self.attempts[attempt.job] = attempt
+                if line.strip():
+                    self._take_in(line)
                 self._read_up_to += len(line)
+                self._lines += 1
+
+    def _take_in(self, line: bytes) -> None:
+        try:
+            attempt = Attempt(**json.loads(line))
+        except (ValueError, TypeError):
+            cause = f"{self._journal} is damaged at line {self._lines + 1}."
+            raise stored.Damaged(cause, "Remove that line; its job may then run again.") from None
+        self.attempts[attempt.job] = attempt
+        if attempt.handle:
+            self.sent[attempt.id] = attempt
 
     def of(self, job: str) -> Attempt:
         return self.attempts.get(job) or Attempt(job)
@@ -66,10 +77,14 @@ class State:
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:
         """`stop` and `status` may run beside `run`, so each step of any of them has the journal to itself."""
-        with (self.folder / "turn.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            self.refresh()
-            yield
+        try:
+            with (self.folder / "turn.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                self.refresh()
+                yield
+        except FileNotFoundError:
+            self.refresh()  # which names the cause, if the folder was removed
+            raise
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:

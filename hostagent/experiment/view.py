@@ -85,4 +85,5 @@ def show_status(terminal: Terminal, experiment: Experiment, *, listing: bool) ->
     if earlier := sum(it.job not in planned for it in experiment.active()):
         terminal.say(f"{earlier} jobs of an earlier matrix are still active. experiment.stop ends them too.", "yellow")
     if "failed" in counts or "stopped" in counts:
-        terminal.say("experiment.logs --failed shows why. experiment.run --retry-failed runs those jobs again.", "dim")
+        why = "experiment.logs --failed shows why. " * ("failed" in counts)
+        terminal.say(f"{why}experiment.run --retry-failed runs those jobs again.", "dim")

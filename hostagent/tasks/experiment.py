@@ -66,6 +66,7 @@ def _opened(
     from ..config.steps import file_label
     from ..config.toml import table
     from ..experiment.experiment import Experiment, revised
+    from ..experiment.mistakes import refuse_mistakes
     from ..experiment.spec import read_name
     from ..experiment.state import State
     from ..fleet.shell import Shells
@@ -89,7 +90,10 @@ def _opened(
         saved["ssh_config"] = login.ssh_config if login.ssh_config == "none" else _absolute(login.ssh_config)
     options = replace(login, ssh_config=saved.get("ssh_config")).options()
     with Shells(options) as shells:
-        yield Experiment(state, saved, read_inventory(path, document), shells, call.terminal.say)
+        experiment = Experiment(state, saved, read_inventory(path, document), shells, call.terminal.say)
+        if plan:
+            refuse_mistakes(experiment.spec)
+        yield experiment
 
 
 def _absolute(path: str) -> str:
@@ -123,11 +127,14 @@ def run(call: Call, source: ConfigFlags, login: LoginFlags, flags: PlanFlags, ow
     with _opened(call, source, login, flags) as experiment, contextlib.ExitStack() as locks:
         if call.dry:
             return _plan(call, experiment)
+        marked = False
         try:
             if resumed := experiment.state.folder.exists():
                 locks.enter_context(experiment.state.alone())
                 experiment.poll()
-            if due := experiment.due(again):
+            due = experiment.due(again)
+            marked = not due
+            if due:
                 experiment.backend.check(due)
                 _agree_to_costs(call, experiment, own.yes)
                 if not resumed:
@@ -138,12 +145,15 @@ def run(call: Call, source: ConfigFlags, login: LoginFlags, flags: PlanFlags, ow
                 call.terminal.say(
                     f"Submitting {len(due):,} of {len(experiment.jobs):,} jobs to {experiment.spec.backend}."
                 )
+                marked = True
                 experiment.submit(due)
             experiment.save()
             if not own.detach:
                 view.follow(call.terminal, experiment)
         except KeyboardInterrupt:
-            fix = "Submitted jobs go on: the same command resumes, and experiment.stop ends them."
+            # With the same flags, it would run again what ends meanwhile.
+            without = f" without {'--again' if own.again else '--retry-failed'}" if again and marked else ""
+            fix = f"Submitted jobs go on: the same command{without} resumes, and experiment.stop ends them."
             raise Failure("interrupted.", fix) from None
         return _conclude(call, experiment, listing=False, must_succeed=not own.detach)
 

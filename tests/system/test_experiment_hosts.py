@@ -1,8 +1,10 @@
 """The ssh and slurm back ends, on real hosts and Debian's real Slurm."""
 
+import json
+
 import pytest
 
-from tests.experiments import Lab
+from tests.experiments import ODD, Lab
 
 from .pod_rig import cluster_for
 
@@ -26,8 +28,9 @@ PartitionName=batch Nodes=ALL Default=YES
 
 
 @pytest.fixture(scope="module")
-def cluster(request):
-    with cluster_for(request.config, 2) as cluster:
+def cluster(request, tmp_path_factory):
+    (shared := tmp_path_factory.mktemp("shared")).chmod(0o777)
+    with cluster_for(request.config, 2, [f"--bind={shared}:/shared"]) as cluster:
         for node in cluster.nodes:
             node.add_user("ada")
         cluster.ssh_config.write_text("User ada\n" + cluster.ssh_config.read_text())
@@ -71,6 +74,18 @@ def test_a_row_runs_on_its_own_hosts(lab):
     assert [(row["label"], row["host"]) for row in lab("report")["rows"]] == [("b", "node-2"), ("a", "node-1")]
 
 
+def test_hosts_that_share_a_home_folder_work_at_the_same_time(cluster, lab):
+    for node in cluster.nodes:
+        node.sh("mv /home/ada/.hostagent /home/ada/saved || true; ln -s /shared /home/ada/.hostagent")
+    meet = 'touch "$SIZE"; until [ -e 1 ] && [ -e 2 ]; do sleep 0.1; done'
+    lab.write('backend = "ssh"\ncwd = "/shared"\ntimeout = 30\nmatrix = { size = [1, 2] }', meet)
+    try:
+        assert lab("run", "--hosts", "node-1,node-2")["counts"] == {"succeeded": 2}
+    finally:
+        for node in cluster.nodes:
+            node.sh("rm /home/ada/.hostagent; mv /home/ada/saved /home/ada/.hostagent || true")
+
+
 def on_slurm(more="", own=""):
     return f'backend = "slurm"\n{more}\n[experiment.slurm]\nlogin = "node-1"\n{own}'
 
@@ -95,8 +110,10 @@ def test_slurm_refuses_before_submitting(slurm, lab):
 
 
 def test_stop_ends_running_and_waiting_slurm_jobs(slurm, lab):
-    lab.write(on_slurm("matrix = { size = [1, 2] }\nparallel = 1"), "sleep 1234")("run", "--detach")
+    folder = f"folder = {json.dumps(f'~/50%jobs {ODD}')}"
+    lab.write(on_slurm("matrix = { size = [1, 2] }\nparallel = 1", folder), "sleep 1234")("run", "--detach")
     lab.wait_for(queued=1, running=1)
+    slurm.wait_until("pgrep -x sleep")
     assert lab("stop")["counts"] == {"stopped": 2}
     slurm.wait_until('[ -z "$(squeue -h)" ] && ! pgrep -x sleep')
     lab("cleanup")

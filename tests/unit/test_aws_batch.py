@@ -129,6 +129,11 @@ def test_what_is_the_users_is_used_and_left(lab):
     [
         (on_aws(), {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "there are no AWS credentials"),
         (on_aws("", 'queue = "absent"'), {}, "no job queue `absent`"),
+        (
+            on_aws('machines = [{ instance_type = "m5.large" }, { instance_type = "m6i.large" }]', 'queue = "q"'),
+            {},
+            "m5.large and m6i.large both go to q",
+        ),
         (on_aws("", 'subnets = ["subnet-00000000"]'), {}, "subnet-00000000"),
         (on_aws('machines = [{ instance_type = "m5.large", processor = "gpu" }]'), {}, "m5.large has 0 GPUs"),
     ],
@@ -272,6 +277,25 @@ def test_polling_asks_for_a_hundred_jobs_at_a_time(stubbed):
         stubbed.stub.add_response("describe_jobs", {"jobs": [{"jobId": it, **common} for it in some]}, {"jobs": some})
     seen = stubbed.poll([Attempt(it, 1, "queued", {"id": it}) for it in ids])
     assert [(it.job, it.state, it.reason) for it in seen] == [(it, "queued", "CAPACITY") for it in ids]
+
+
+@pytest.mark.parametrize(
+    ("why", "reason"),
+    [("Essential container in task exited", "exited 137"), ("Job attempt duration exceeded timeout",) * 2],
+)
+def test_a_job_that_aws_ended_says_why(stubbed, why, reason):
+    job = {"jobId": "1", "jobName": "x", "jobQueue": "q", "jobDefinition": "d", "startedAt": 0, "status": "FAILED"}
+    stubbed.stub.add_response("describe_jobs", {"jobs": [job | {"statusReason": why, "container": {"exitCode": 137}}]})
+    assert [it.reason for it in stubbed.poll([Attempt("x", 1, "running", {"id": "1"})])] == [reason]
+
+
+def test_a_job_from_a_slow_submission_is_looked_for_twice(stubbed):
+    job = {"jobId": "1", "jobName": "x"}
+    stubbed.stub.add_response("list_jobs", {"jobSummaryList": []})
+    stubbed.stub.add_response("list_jobs", {"jobSummaryList": [job]})
+    stubbed.stub.add_response("describe_jobs", {"jobs": []})
+    (seen,) = stubbed.poll([Attempt("x", 1, "submitting", {"queue": "q", "sent": time.time() - 60})])
+    assert (seen.state, seen.handle["id"]) == ("queued", "1")
 
 
 def test_only_a_throttled_submission_is_sent_again(stubbed):

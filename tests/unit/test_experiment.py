@@ -68,6 +68,7 @@ def test_rows_are_crossed_with_the_matrix_under_names_that_last():
         ({"matrix": {"path": ["x"]}}, "would replace the variable PATH"),
         ({"matrix": {"a": [1]}, "env": {"A": 2}}, "A is set twice"),
         ({"matrix": {f"a{n}": list(range(100)) for n in range(9)}}, "the limit is 100,000"),
+        ({"machines": [{"a": 1, "b": 2}, {"a": True, "b": 2}, {"b": 2, "a": 1}]}, "row 3 repeats an earlier row"),
         ({"machines": []}, "`machines` is empty"),
         ({"machines": [{"processor": "gpus"}]}, "Did you mean `gpu`"),
         ({"resources": {"memory": 15000}}, 'such as "15000M"'),

@@ -1,6 +1,7 @@
 """Jobs on AWS Batch. Each is a job of its own, because the members of an array cannot have their own variables."""
 
 import json
+import math
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,12 +18,15 @@ from .compute import ENVIRONMENT, Compute
 from .settings import Layout
 
 _STOP_REASON = "Stopped by hostagent"
+_EXITED = "Essential container in task exited"
 _RESULT_FILE = "/tmp/hostagent-result"
 # ECS takes 8,192 characters of overrides, the command and Batch's own variables among them.
 _MOST_OVERRIDES = 6000
 _AT_ONCE = 8
 # A job that was just accepted may not be listed yet.
 LISTING_SECONDS = 10
+# A group's time is saved before it is sent, which throttling can draw out.
+_LONGEST_SUBMISSION = 600
 _STATES = {"STARTING": "running", "RUNNING": "running", "SUCCEEDED": "succeeded", "FAILED": "failed"}
 
 
@@ -33,6 +37,7 @@ class AwsBatch(Backend):
         super().__init__(setting)
         self._layout = Layout(self.spec)
         self._definitions: dict[int, str] = {}
+        self._first_sought = math.inf
 
     @cached_property
     def account(self) -> Account:
@@ -72,6 +77,7 @@ class AwsBatch(Backend):
         return list(dict.fromkeys(found))
 
     def check(self, jobs: Sequence[Job]) -> None:
+        self._layout.refuse_alike_rows()
         _ = self.account
         if not all(machine.image or self._layout.aws.image for machine in self.spec.machines):
             raise Failure("AWS Batch needs a container image.", "Give --image, or set `image` under [experiment.aws].")
@@ -131,7 +137,7 @@ class AwsBatch(Backend):
             if answer := send():
                 return replace(attempt, state="queued", handle={**attempt.handle, "id": answer["jobId"]})
             time.sleep(pause)
-        raise Refused("AWS keeps refusing submissions as too many.", "Run the same command later: it resumes.")
+        raise Refused("AWS keeps refusing submissions as too many.", "Later, experiment.run resumes.")
 
     def _recover(self, attempt: Attempt) -> Attempt:
         """A job whose id was never saved is found by its name. With a filter, AWS lists jobs in every state."""
@@ -141,7 +147,9 @@ class AwsBatch(Backend):
             "jobQueue": attempt.handle["queue"],
             "filters": [{"name": "JOB_NAME", "values": [self._name(attempt)]}],
         }
-        for pause in min(max(0, attempt.handle["sent"] + LISTING_SECONDS - time.time()), LISTING_SECONDS), 0:
+        self._first_sought = min(self._first_sought, time.time())
+        listed = min(self._first_sought, attempt.handle["sent"] + _LONGEST_SUBMISSION) + LISTING_SECONDS
+        for pause in max(0, listed - time.time()), 0:
             for found in self.account.every("batch.list_jobs", "jobSummaryList", **request):
                 return replace(attempt, state="queued", handle={**attempt.handle, "id": found["jobId"]})
             if not pause:
@@ -212,7 +220,8 @@ def _as_seen(attempt: Attempt, job: Any) -> Attempt:
     code = container.get("exitCode")
     if state == "failed":
         state = "stopped" if _STOP_REASON in (why or "") else state
-        why = container.get("reason") or (f"exited {code}" if code else why)
+        # A timeout or a lost instance gives an exit code too, and only AWS's own words say which it was.
+        why = container.get("reason") or (f"exited {code}" if code and (why or _EXITED) == _EXITED else why)
     timed = job.get("startedAt") and job.get("stoppedAt")
     return replace(
         attempt,

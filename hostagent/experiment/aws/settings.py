@@ -116,6 +116,17 @@ class Layout:
         elif machine.processor != "cpu" and (machine.instance_type or "optimal").startswith(("optimal", "default_")):
             raise Failure("AWS never picks an instance with an accelerator.", "Give the row an `instance_type`.")
 
+    def refuse_alike_rows(self) -> None:
+        """An existing queue picks the instance, so a report would compare types that were never asked for."""
+        types: dict[object, str] = {}
+        for row in self.spec.machines:
+            if row.instance_type and not self.manages(row):
+                place = row.queue or self.aws.queue or self.aws.compute_environment
+                first = types.setdefault((place, self.size(row), row.gpus, row.neuron_devices), row.instance_type)
+                if first != row.instance_type:
+                    cause = f"{first} and {row.instance_type} both go to {place}, which picks the instance itself."
+                    raise Failure(cause, "Give each row its own `queue`, or let hostagent make the environments.")
+
     def manages(self, machine: Machine) -> bool:
         aws = self.aws
         return aws.manage_environment and not (machine.queue or aws.queue or aws.compute_environment)
