@@ -8,6 +8,8 @@ from urllib.parse import unquote
 
 from hostagent import AbsolutePath, Change, CommandFailed, Completed, Failure, Host, Missing, Role, Transient
 
+from ._folder_user import folder_user, handover, user_above
+from ._url_login import check_login
 from .directory import Directory
 
 # The commit that this role last checked out.
@@ -41,6 +43,7 @@ class Git(Role):
     def __post_init__(self) -> None:
         if not self.url.strip() or self.url.startswith("-"):
             raise Failure("`url` is not a repository's address.", "Write it as `git clone` takes it.")
+        check_login(self._address)
         if not re.fullmatch(r"[^-+\s:*?^~\[\\][^\s:*?^~\[\\]*", self.ref):
             raise Failure(f"`{self.ref}` is not a branch, a tag or a commit.", "Write one name.")
         if self.depth is not None and self.depth < 1:
@@ -53,15 +56,15 @@ class Git(Role):
         found = host.files.stat_folder(self.path)
         if not host.which("git"):
             raise Missing("git is not installed.", "Install it in an earlier step.")
+        user = folder_user(host, self.path, self.owner)
         if not (found and host.files.stat(f"{self.path}/.git")):
             if found and os.listdir(self.path):
                 raise Failure(f"{self.path} has files in it, and is not a checkout.", "Choose another `path`.")
-            host.uid(self.owner)
-            yield Change(f"clone {self._address} at {self.ref} into {self.path}", partial(self._clone, host))
+            yield Change(f"clone {self._address} at {self.ref} into {self.path}", partial(self._clone, host, user))
             return
-        if host.uid(self.owner) not in (None, found.st_uid):
-            handover = ["chown", "-RhP", f"--from={found.st_uid}", f"{self.owner}:", f"{self.path}/"]
-            yield Change(f"give {self.path} to {self.owner}", partial(host.run, handover))
+        yield from handover(host, self.path, user)
+        if user_above(self.path) and not getattr(host.files.stat_folder(self.path), "st_uid", 0):
+            return  # in a plan it is still root's, so nobody may run git there
         head = self._ask(host, "rev-parse", "--verify", "--quiet", "HEAD")
         same_origin = self._ask(host, "config", "remote.origin.url") == self._address
         wanted = head if same_origin and self._is_pinned_at(host, head) else self._look_up(host)[1]
@@ -106,8 +109,8 @@ class Git(Role):
         if head and not self._ask(host, "for-each-ref", "--contains", head, _OURS, "refs/remotes", "refs/tags"):
             raise Failure(f"{self.path} has local commits.", f"They were left alone. Push them, or check out {_OURS}.")
 
-    def _clone(self, host: Host) -> None:
-        for change in Directory(path=self.path, owner=self.owner).changes(host):
+    def _clone(self, host: Host, user: str) -> None:
+        for change in Directory(path=self.path, owner=user).changes(host):
             change.action()
         self._git(host, "init", "--quiet")
         self._git(host, "remote", "add", "origin", self._address)
@@ -147,6 +150,7 @@ class Git(Role):
         env = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_CONFIG_COUNT": str(len(settings))}
         for number, (key, value) in enumerate(settings.items()):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        # Never root in another user's checkout: its hooks and settings run code.
-        user = str(getattr(host.files.stat_folder(self.path), "st_uid", 0))
+        # With a damaged .git, git would go on to a repository around this one.
+        env["GIT_CEILING_DIRECTORIES"] = os.path.dirname(os.path.realpath(self.path))
+        user = folder_user(host, self.path, None)
         return host.run(["git", *arguments], check=check, user=user, cwd=self.path, env=env, timeout=4 * 3600)

@@ -3,7 +3,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Annotated
 
 from hostagent import AbsolutePath, Bundled, Change, CommandFailed, Failure, Host, Missing, Role, Transient
 
+from ._folder_user import folder_user, handover
 from .directory import Directory
 
 _BUNDLES = ("/var/lib/hostagent/bundles/", "/var/lib/hostagent/bootstrap/")
@@ -28,6 +29,17 @@ def _on_host(location: str) -> bool:
 def _nested_files(requirements: str) -> list[str]:
     named = re.findall(r"^\s*(?:-[rc]\s*|--(?:requirement|constraint)[= ]\s*)(\S+)", requirements, re.MULTILINE)
     return [name for name in named if not _on_host(name)]
+
+
+def _with_nested(requirements: Iterable[str]) -> list[str]:
+    files = [location for location in requirements if "://" not in location]
+    for path in files:  # grows as nested files are found
+        if not os.path.isfile(path):
+            raise Missing(f"the requirements file {path} does not exist.", "Make it in an earlier step.")
+        for name in _nested_files(Path(path).read_text("utf-8-sig", errors="replace")):
+            if (nested := os.path.normpath(os.path.join(os.path.dirname(path), name))) not in files:
+                files.append(nested)
+    return files
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +71,10 @@ class Venv(Role):
         config = host.files.read_text(f"{self.path}/pyvenv.cfg")
         if found and config is None and os.listdir(self.path):
             raise Failure(f"{self.path} has files in it, and is not a virtual environment.", "Choose another `path`.")
-        if found and config is not None and host.uid(self.owner) not in (None, found.st_uid):
-            handover = ["chown", "-RhP", f"--from={found.st_uid}", f"{self.owner}:", f"{self.path}/"]
-            yield Change(f"give {self.path} to {self.owner}", partial(host.run, handover))
+        if found and config is not None:
+            yield from handover(host, self.path, self._user(host))
+        elif found:
+            self._user(host)  # so that `plan` refuses it too
         interpreter = os.path.realpath(f"{self.path}/bin/python")
         usable = config is not None and os.path.exists(interpreter) and "pip" in self._installed(host)
         if usable and self.python and not self._same_version(host, self._base_python(host)):
@@ -88,9 +101,7 @@ class Venv(Role):
         return os.path.isdir(f"{self.path}/lib/python{version}")
 
     def _user(self, host: Host) -> str:
-        # Never root in another user's environment: that would run their code.
-        found = host.files.stat_folder(self.path)
-        return self.owner or str(found.st_uid if found else 0)
+        return folder_user(host, self.path, self.owner)
 
     def _installed(self, host: Host) -> dict[str, str]:
         config = host.files.read_text(f"{self.path}/pyvenv.cfg") or ""
@@ -113,23 +124,13 @@ class Venv(Role):
 
     def _request(self, host: Host) -> str:
         parts = [*self.packages, *(location for location in self.requirements if "://" in location)]
-        parts += [Path(path).read_text(errors="replace") for path in self._requirement_files()]
+        parts += [Path(path).read_text(errors="replace") for path in _with_nested(self.requirements)]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
-
-    def _requirement_files(self) -> list[str]:
-        files = [location for location in self.requirements if "://" not in location]
-        for path in files:  # grows as nested files are found
-            if not os.path.isfile(path):
-                raise Missing(f"the requirements file {path} does not exist.", "Make it in an earlier step.")
-            for name in _nested_files(Path(path).read_text("utf-8-sig", errors="replace")):
-                if (nested := os.path.normpath(os.path.join(os.path.dirname(path), name))) not in files:
-                    files.append(nested)
-        return files
 
     def _create(self, host: Host, python: str) -> None:
         if not host.run([python, "-Ic", "import ensurepip"], check=False).ok:
             raise Missing(f"{python} cannot make a virtual environment.", "Install python3-venv in an earlier step.")
-        for change in Directory(path=self.path, owner=self.owner).changes(host):
+        for change in Directory(path=self.path, owner=self._user(host)).changes(host):
             change.action()
         if not host.files.stat(f"{self.path}/pyvenv.cfg"):
             # First, so that the next run knows a half-made environment for what it is.
@@ -140,11 +141,11 @@ class Venv(Role):
         host.run([python, "-Im", "venv", self.path], user=self._user(host), stream=True)
 
     def _install(self, host: Host) -> None:
-        # The bundle is root's alone, so pip gets copies of the files.
+        # The bundle is root's alone, so pip gets copies of its files; but of none that a file on the host names.
         staging = f"/run/hostagent/requirements-{os.getpid()}"
         try:
             host.files.make_folder(staging, mode=0o700)
-            for path in self._requirement_files():
+            for path in _with_nested(path for path in self.requirements if path.startswith(_BUNDLES)):
                 if path.startswith(_BUNDLES):
                     with open(path, "rb") as original:
                         host.files.write(staging + path, original)

@@ -1,15 +1,19 @@
 """`secrets` in templates: each is read when a step first uses it, and masked from then on."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from stat import S_ISLNK, S_ISREG
+from typing import Any, BinaryIO
 
 from .errors import Failure, Missing
+from .files import Files
 from .masking import Mask
 from .retry import retry
 
 _LARGEST = 1 << 20
+_MOST_LINKS = 40
 _REFERENCE = re.compile(r"file:/.+|env:\w+|(gs|s3)://[\w.-]+/.+|(gcp-secret|aws-ssm):\S+")
 
 
@@ -19,6 +23,26 @@ def check_reference(reference: object) -> str:
         kinds = "file:/PATH, env:NAME, gs://BUCKET/NAME, s3://BUCKET/NAME, gcp-secret:NAME or aws-ssm:NAME"
         raise Failure("that does not say where a secret is kept.", f"Write {kinds}; never the value itself.")
     return reference.strip()
+
+
+def _open(path: str) -> BinaryIO:
+    """Root's links are followed. A user's leads only to that user's file, since the step may show them the secret."""
+    files, hop = Files(), path
+    for _ in range(_MOST_LINKS):
+        found, folder = files.stat(hop), os.path.realpath(os.path.dirname(hop))
+        if not found or S_ISREG(found.st_mode):
+            return files.open(hop)
+        if not S_ISLNK(found.st_mode):
+            return open(hop, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW))
+        if user := os.geteuid() == 0 and (found.st_uid or os.stat(folder).st_uid):
+            file = files.open(os.path.realpath(hop))
+            if os.fstat(file.fileno()).st_uid == user:
+                return file
+            file.close()
+            cause = f"{hop} is a link that user {user} could have put there, to a file that is not theirs."
+            raise Failure(cause, "Remove the link, or write the real path.")
+        hop = os.path.join(folder, os.readlink(hop))
+    raise Failure(f"the links from {path} go round in a circle.", "Write the real path.")
 
 
 class Secrets(Mapping[str, str]):
@@ -74,7 +98,7 @@ class Secrets(Mapping[str, str]):
             return self._given[place].encode(errors="surrogateescape")
         if kind == "file":
             try:
-                with open(place, "rb") as file:
+                with _open(place) as file:
                     return file.read(_LARGEST + 1)
             except FileNotFoundError:
                 raise Missing(f"the host has no file {place}.", "Put the secret there.") from None

@@ -1,8 +1,10 @@
 """`download` through the real engine, into the test's folder."""
 
+import gzip
 import hashlib
 import os
 import stat
+import subprocess
 import tarfile
 
 import pytest
@@ -78,8 +80,12 @@ def test_an_archive_lands_beside_what_is_there_and_a_version_can_be_gone_back_to
         (tar_of({"good": "new" * 9000})[:-6], "not a whole tar or zip"),
         (zip_of({"good": "new"})[:-30], "not a whole tar or zip"),
         (b"<html>Sign in</html>", "not a whole tar or zip"),
+        (gzip.decompress(tar_of({"good": "new", "more": "x"}))[:1100], "not a whole tar or zip"),
+        (gzip.decompress(tar_of({"good": "new", "more": "x"})).replace(b"more", b"m0re"), "not a whole tar or zip"),
+        (tar_of({"a": "x", "a/inside": "x"}), "entry 'a/inside' does not fit"),
+        (tar_of({"good": "new", "hard": (tarfile.LNKTYPE, "none")}), "entry 'hard' does not fit"),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_a_bad_archive_changes_nothing(download, tmp_path, archive, said):
     (tmp_path / "out").mkdir()
@@ -88,3 +94,31 @@ def test_a_bad_archive_changes_nothing(download, tmp_path, archive, said):
     assert said in download(archive, path="HERE/kept", unpack_to="HERE/out").error
     assert sorted(os.listdir(tmp_path / "out")) == ["away", "good"] and (tmp_path / "out/good").read_text() == "old"
     assert not {"outside", "kept"} & set(os.listdir(tmp_path))
+
+
+@pytest.fixture
+def made_by_tar(tmp_path):
+    """A name that starts as a zip file does, a name given twice, and a private folder."""
+    (tmp_path / "in/private").mkdir(0o700, parents=True)
+    (tmp_path / "in/PKG-INFO").write_text("info")
+    (tmp_path / "in/private/key").write_text("key")
+    return subprocess.check_output(["tar", "c", "PKG-INFO", "private", "private/key"], cwd=tmp_path / "in")
+
+
+def test_an_archive_unpacks_as_with_tar(made_by_tar, download, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/.hostagent-unpacking~").symlink_to("../in")
+    assert download(made_by_tar, unpack_to="HERE/out").error is None
+    assert tree(tmp_path / "out") == tree(tmp_path / "in") == {"PKG-INFO": "info", "private/key": "key"}
+    assert stat.S_IMODE((tmp_path / "out/private").stat().st_mode) == 0o700
+
+
+@pytest.mark.parametrize("mark", "/?#[")
+def test_a_password_that_breaks_its_address_is_not_shown_in_part(engine, cloud, tmp_path, mocker, mark):
+    mocker.patch("time.sleep")
+    (tmp_path / "password").write_text(f"M4RKED{mark}and-the-rest")
+    url = f"http://me:{{{{ secrets.it }}}}@{cloud.address}/it"
+    run = engine(
+        f'secrets.it = "file:{tmp_path}/password"\n[[step]]\nrole = "download"\nurl = "{url}"\npath = "{tmp_path}/it"'
+    )
+    assert "%2F" in run.error and "M4RKED" not in str([run.error, run.steps])

@@ -1,0 +1,16 @@
+"""A login inside an address."""
+
+from urllib.parse import urlsplit
+
+from hostagent import Failure
+
+
+def check_login(url: str) -> None:
+    """A password's first part would be read as a port. Messages would show it, since only a whole secret is masked."""
+    try:
+        _ = url.startswith(("http://", "https://")) and urlsplit(url).port
+    except ValueError:
+        fix = "In a password, write `/` as %2F, `?` as %3F, `#` as %23 and `[` as %5B."
+        raise Failure(
+            "`url` has a port that is no number, or a login that cannot be told from its host.", fix
+        ) from None
