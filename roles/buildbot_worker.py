@@ -74,6 +74,8 @@ class BuildbotWorker(Role):
 
     def __post_init__(self) -> None:
         _systemd.escape(self.basedir + self.user + "".join(self.unit_options.values()))
+        if any(value.endswith("\\") for value in self.unit_options.values()):
+            raise Failure("a value in `unit_options` ends in a backslash, which would join two lines.", "Remove it.")
         if self.name is not None and not (self.name.strip() and self.name.isprintable() and len(self.name) <= 100):
             raise Failure("`name` is empty, too long, or not one line.", "Write the name that the master knows.")
         if not self.password:
@@ -147,6 +149,8 @@ class BuildbotWorker(Role):
             stop_timeout=self.stop_timeout,
             options={key: re.sub(r"%(?![A-Za-z%])", "%%", value) for key, value in self.unit_options.items()},
         )
+        if host._events.mask.surely_in("\n".join(self.unit_options.values())):
+            raise Failure("`unit_options` holds a secret, and every user can read a unit.", "Pass it in `env`.")
         yield Watched(File(path=f"{UNITS}/{unit}", content=text, mode=0o644))
         # Its restart is left out, since that would not wait for the worker to be ready.
         for change in Service(name=unit, enabled=True).changes(host):

@@ -1,5 +1,6 @@
 """A real worker, on a real host, attached to a real master. The tests share them, and each leaves a working worker."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from tests.buildbot_master import Master, free_port
 from tests.cloud import Cloud
 
 from .cloud_rig import instance
+from .steps import step
 
 pytestmark = pytest.mark.xdist_group("buildbot")
 PASSWORD = "M4RKED-\"pa$$'w\\ord-7f3a9c1e"
@@ -108,6 +110,35 @@ def test_drain_lets_the_build_finish_and_holds_until_a_push(bot, master):
     assert "was drained" in bot.run_script(bot.script_for(bot.toml))
     assert not bot.holds(f"systemctl is-active {UNIT}")
     assert bot.provision(bot.toml).changes == ["start bot-1"]
+
+
+def test_drain_keeps_its_timeout_behind_another_run_and_tells_of_a_build_that_was_killed(bot, master):
+    with open(f"/proc/{bot.init_pid}/root/var/lib/hostagent/lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        waiting = cli.start("drain", *bot.flags(), "--json", "--timeout", "1")
+        assert "waiting for another run" in cli.finish(waiting, 1, timeout=60).host["error"]
+    bot.put(f"/run/systemd/system/{UNIT}.d/short.conf", "[Service]\nTimeoutStopSec=1\n")
+    bot.sh("systemctl daemon-reload")
+    begin_build(bot, master)
+    assert "was killed in a build" in bot.ask("drain", code=1).host["error"]
+    bot.sh(f"rm -r /run/systemd/system/{UNIT}.d; systemctl daemon-reload; touch /b/go")  # the master tries it again
+    assert bot.provision(bot.toml).changes == ["start bot-1"]
+
+
+def test_a_builds_links_lead_root_nowhere_and_a_unit_takes_no_secret(bot, master):
+    bot.sh("mkdir /victim; echo secret > /victim/admin")
+    look = "find /victim -printf '%p %U %m %s %T@\\n'"
+    before = bot.sh(look)
+    assert master.build("bot-1", "cd /b; mv info kept; ln -s /victim info; ln -sf /victim/admin buildbot.tac")
+    assert "`info` is a link" in bot.refuses(bot.toml)
+    bot.sh("cd /b; rm info; mv kept info; ln -sf /victim/admin info/admin", user="buildbot")
+    bot.provision(bot.toml)
+    assert bot.sh(look) == before and bot.sh("find /b -type l") == ""
+    worker = {"basedir": "/srv/other", "master": master.address, "name": "other", "password": "another password"}
+    for value, said in ("A=another password", "holds a secret"), ("A=b\\", "ends in a backslash"):
+        config = step("buildbot_worker", **worker, unit_options={"Environment": value})
+        assert said in bot.provision(config, code=1).stderr
+    assert bot.sh("ls /etc/systemd/system | grep hostagent-worker") == UNIT
 
 
 def test_a_wrong_password_a_duplicate_and_a_master_that_is_down_are_told_apart(bot, master, tmp_path):
