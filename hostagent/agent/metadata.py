@@ -25,7 +25,9 @@ def provider() -> str | None:
         return "ec2"
     if dmi("product_name") == "Google Compute Engine":
         return "gce"
-    return "ec2" if dmi("sys_vendor") == "Amazon EC2" or dmi("product_uuid").lower().startswith("ec2") else None
+    # Older instances are told by their id, but that of any other machine starts the same way once in 4,096.
+    is_older = dmi("sys_vendor") == "Xen" and dmi("product_uuid").lower().startswith("ec2")
+    return "ec2" if dmi("sys_vendor") == "Amazon EC2" or is_older else None
 
 
 def ask(path: str, value: str | None = None) -> str | None:

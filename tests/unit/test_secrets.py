@@ -173,15 +173,16 @@ def test_another_machine_asks_no_metadata_server(on, mocker):
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "provider"),
+    ("dmi", "provider"),
     [
-        ("product_name", "Google Compute Engine", "gce"),
-        ("sys_vendor", "Amazon EC2", "ec2"),
-        ("product_uuid", "EC2E19", "ec2"),
+        ({"product_name": "Google Compute Engine"}, "gce"),
+        ({"sys_vendor": "Amazon EC2"}, "ec2"),
+        ({"sys_vendor": "Xen", "product_uuid": "EC2E19"}, "ec2"),
+        ({"sys_vendor": "QEMU", "product_uuid": "ec2e19"}, None),
     ],
 )
-def test_the_cloud_is_told_from_dmi(mocker, name, value, provider):
-    mocker.patch.object(metadata, "read_line", lambda path: value if path.endswith(name) else "")
+def test_the_cloud_is_told_from_dmi(mocker, dmi, provider):
+    mocker.patch.object(metadata, "read_line", lambda path: dmi.get(path.rpartition("/")[2], ""))
     assert metadata.provider() == provider
 
 
