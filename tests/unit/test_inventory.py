@@ -214,9 +214,7 @@ def test_selectors_are_checked_with_no_hosts_table_too(selector, said):
         chosen(selector, Inventory())
 
 
-@pytest.mark.parametrize(
-    ("content", "said"), [(b"\xff\xfe", "not UTF-8"), (b"y", "more than")]
-)
+@pytest.mark.parametrize(("content", "said"), [(b"\xff\xfe", "not UTF-8"), (b"y", "more than")])
 def test_a_pipe_that_holds_no_list(monkeypatch, content, said):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content * 9)))
     monkeypatch.setattr(host_list, "_LARGEST", 8 if content == b"y" else 99)

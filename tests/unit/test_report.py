@@ -62,7 +62,15 @@ def test_an_outlier_and_a_regression_come_with_the_facts_that_differ(tmp_path):
         Simulation(30, 30, dips=0.03, faults={0: Fault(0.25, runs=1)}),
         Simulation(10, 5, faults={0: Fault(0.18, runs=1)}),
     ],
-    ids=["healthy", "tiny", "within the noise", "too small to matter", "faster", "a dip like earlier ones", "a first dip"],
+    ids=[
+        "healthy",
+        "tiny",
+        "within the noise",
+        "too small to matter",
+        "faster",
+        "a dip like earlier ones",
+        "a first dip",
+    ],
 )
 def test_no_false_alarm(tmp_path, simulation):
     assert flagged(simulation.write(tmp_path)) == set()

@@ -351,6 +351,6 @@ def test_a_script_that_never_stops_talking_still_runs_out_of_time():
         time.sleep(0.01)
 
     heard = []
-    with pytest.raises(Failure, match="within 0.2 s"):
+    with pytest.raises(Failure, match="did not answer within"):
         Shell(Target("here"), Options(), "").run("exec head -c 20M /dev/zero", timeout=0.2, on_output=listen)
     assert sum(heard) < 20 << 20
