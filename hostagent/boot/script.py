@@ -122,6 +122,8 @@ def _light_tier(written: Mapping[str, Any], user_files: Mapping[str, Path]) -> d
     modules = packing.needed([*entries, *roles], ours | theirs)
     if any(name.startswith("hostagent/checks/") for name in modules):  # they are found by name
         modules |= packing.needed([name for name in ours if name.startswith("hostagent/checks/")], ours)
+    if "hostagent/agent/kept.py" in modules:  # it copies this program, and does not import it
+        modules |= packing.needed(["hostagent/agent/mend_kept.py"], ours)
     if "hostagent/roles/benchmark.py" in modules:
         raise _needs_url("the `benchmark` role installs all of hostagent, which is too large for a startup script.")
     data = ("hostagent/systemd/", *(["hostagent/bench/c/"] if "hostagent/bench/build.py" in modules else []))
