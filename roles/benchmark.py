@@ -86,7 +86,7 @@ class Benchmark(Role):
             return self.dir
         return os.path.join(self.dir, USER)
 
-    def _software(self, host: Host, request: Request) -> Iterator[Change | Role]:
+    def _software(self, host: Host, request: Request) -> Iterator[Change | Require | Role]:
         gpus = [] if self.target == "host" else host.facts.gpus
         libraries = installation.libraries(gpus)
         yield Packages(
@@ -110,6 +110,7 @@ class Benchmark(Role):
             host.note(f"{_PUBLIC_COMMAND} was installed some other way, and stays; ours is {installation.COMMAND}")
         else:
             yield Symlink(path=_PUBLIC_COMMAND, target=str(installation.COMMAND))
+        yield Require(f"{USER} may write in {request.dir}", partial(_may_write, host, request.dir))
         yield Check(require=("o_direct", *(("cuda", "cupy") if gpus else ())), dir=request.dir)
 
     def _units(self, host: Host, request: Request) -> Iterator[Role | Watched]:
@@ -159,3 +160,10 @@ class Benchmark(Role):
             if complaints := request.complaints(result):
                 raise Failure("\n".join(complaints), "Mend the host or lower the floor; the next run measures again.")
         return bool(result)
+
+
+def _may_write(host: Host, folder: str) -> bool:
+    if not host.run(["test", "-w", folder, "-a", "-x", folder], user=USER, check=False).ok:
+        fix = f"Let it enter each folder on the way (`namei -l {folder}` shows them), or choose another `dir`."
+        raise Failure(f"the user {USER} cannot write in {folder}.", fix)
+    return True

@@ -88,6 +88,21 @@ def test_a_users_folder_keeps_its_owner_and_an_odd_name_stays_text(host):
     assert host.sh(f"stat -c %U '{folder}'") == "root"
 
 
+def test_a_folder_out_of_the_services_reach_is_refused_before_it_is_scheduled(host):
+    before = host.sh("mkdir -m 700 /private; cat /opt/hostagent/bench.json")
+    error = host.ask("provision", *QUICK, "--var", "bench_dir=/private/inner", code=1).host["error"]
+    assert "cannot write in /private/inner" in error and host.sh("cat /opt/hostagent/bench.json") == before
+
+
+def test_a_result_records_the_tuning(host):
+    host.provision('[[step]]\nrole = "benchmark_tuning"')
+    host.sh("systemctl start hostagent-bench")
+    tuning = newest_result(host)["host"]["tuning"]
+    assert "fstrim" in tuning["masked_timers"].split()
+    assert f"[{tuning['huge_pages']}]" in host.sh("cat /sys/kernel/mm/transparent_hugepage/enabled")
+    assert tuning["reserved_huge_pages"] == host.sh("cat /proc/sys/vm/nr_hugepages")
+
+
 def test_the_tmpfs_is_measured_as_memory_after_a_reboot(host):
     host.ask("provision", *QUICK, "--var", "bench_dir=/mnt/hostagent-tmpfs/inner")
     host.reboot()
