@@ -77,7 +77,7 @@ class ScratchDisk(Role):
         if (members or (not ours and len(blank) > 1)) and not host.which("mdadm"):
             yield Packages(install=("mdadm",))
         if members and not _array_of(members):
-            if blank:  # a stripe that has lost one disk has lost everything
+            if self._has_lost_a_disk(host, members, blank):  # and with it, everything
                 yield Change(
                     f"clear what is left of the array on {', '.join(members)}",
                     partial(self._clear, host, members, blank),
@@ -129,9 +129,17 @@ class ScratchDisk(Role):
                 blank.append(disk)
         return ours, blank
 
+    def _names(self, disks: list[str]) -> list[str]:
+        return [name for disk, name in self._links().items() if disk in disks]
+
+    def _has_lost_a_disk(self, host: Host, members: list[str], blank: list[str]) -> bool:
+        """Whether one of the array's own disks is now blank. Another blank disk says nothing about the array."""
+        striped = set(host.recall(f"stripe {self.path}") or ())
+        return striped.issuperset(self._names(members)) and not striped.isdisjoint(self._names(blank))
+
     def _begin(self, host: Host, disks: list[str]) -> None:
         """So that what a killed run leaves on these is not taken for someone's data."""
-        host.remember(f"scratch {self.path}", [name for disk, name in self._links().items() if disk in disks])
+        host.remember(f"scratch {self.path}", self._names(disks))
 
     @property
     def _array_name(self) -> str:
@@ -139,6 +147,7 @@ class ScratchDisk(Role):
 
     def _stripe(self, host: Host, disks: list[str]) -> None:
         self._begin(host, disks)
+        host.remember(f"stripe {self.path}", self._names(disks))
         create = ["mdadm", "--create", f"/dev/md/{self._array_name}", "--run", "--level=0", "--homehost=any"]
         host.run([*create, f"--name={self._array_name}", f"--raid-devices={len(disks)}", *disks])
 
@@ -146,7 +155,8 @@ class ScratchDisk(Role):
         _stop_array(host, members)
         assembled = host.run(["mdadm", "--assemble", f"/dev/md/{self._array_name}", *members], check=False)
         if not assembled.ok:
-            fix = f"Attach the missing disk, or give up the files with `wipefs --all {' '.join(members)}`."
+            _stop_array(host, members)
+            fix = f"Attach the missing disk, or give up the files: run `blkdiscard -fz` on {' and '.join(members)}."
             raise Failure(f"the scratch array is not whole:\n{assembled.tail()}", fix)
 
     def _clear(self, host: Host, members: list[str], blank: list[str]) -> None:
