@@ -29,6 +29,12 @@ def signature(host: Host, device: str) -> dict[str, str]:
     return found if "TYPE" in found or "PTTYPE" in found else {}
 
 
+def tagged(host: Host, tag: str) -> list[str]:
+    """The devices that `UUID=...` or `LABEL=...` names."""
+    search = ["blkid", "--cache-file", "/dev/null", "--output", "device", "--match-token", tag]
+    return host.run(search, check=False).stdout.split()
+
+
 def describe(found: dict[str, str]) -> str:
     return found.get("TYPE") or "a partition table"
 

@@ -25,7 +25,7 @@ _BOOT_OPTIONS = {
 class Mount(Role):
     """Keep a disk, a folder or an NFS export mounted at `path`, now and after a reboot (through /etc/fstab).
 
-    A disk is listed by its UUID, as device names move between boots. A source that is missing never stops the boot.
+    A disk is listed by its UUID, unless a copy shares that. A source that is missing never stops the boot.
     Nothing is mounted on top of another mount, and fstab changes only after the mount has worked.
     """
 
@@ -74,7 +74,10 @@ class Mount(Role):
         path = os.path.realpath(self.path)
         if self.state == "absent":
             yield from _removal(host, path)
-        elif _EXPORT.fullmatch(source := self.source or ""):
+            return
+        if _awaits_first_use(host, path):
+            host.run(["stat", f"{path}/."], check=False, timeout=self.timeout)
+        if _EXPORT.fullmatch(source := self.source or ""):
             yield from self._export(host, source, path)
         elif (
             self.type == "bind"
@@ -114,7 +117,7 @@ class Mount(Role):
         if found.get("USAGE") != "filesystem" or self.type not in (None, "auto", found["TYPE"]):
             wanted = self.type or "a file system"
             raise Failure(f"{source} holds {_disks.describe(found)}, not {wanted}.", "Check `source` and `type`.")
-        lasting = source if _TAGGED.fullmatch(source) or "UUID" not in found else f"UUID={found['UUID']}"
+        lasting = _lasting_name(host, source, found.get("UUID"), path)
         live = _source_at(host, path)
         here = live is not None and (
             os.stat(path).st_dev == os.stat(device).st_rdev or os.path.realpath(live) == device
@@ -135,6 +138,9 @@ class Mount(Role):
     def _keep(self, host: Host, entry: _fstab.Entry, source: str, is_mounted: bool) -> Iterator[Change]:
         path, listed = entry.path, _fstab.find(_fstab.read(host), entry.path)
         live = next((mount for mount in host.mounts() if mount.path == path), None)
+        if live and live.type == "autofs":
+            fix = f'`journalctl -b` says why. To change `source`, first take {path} away with `state = "absent"`.'
+            raise Failure(f"{path} is mounted on first use, and that failed.", fix)
         if live and not is_mounted:
             fix = 'Unmount it in an earlier step with `state = "absent"`, or choose another `path`.'
             raise Missing(f"{live.source} ({live.type}) is mounted at {path} already.", fix)
@@ -189,11 +195,26 @@ def _source_at(host: Host, path: str) -> str | None:
     return next((mount.source for mount in host.mounts() if mount.path == path), None)
 
 
+def _awaits_first_use(host: Host, path: str) -> bool:
+    """What `x-systemd.automount` leaves after a boot."""
+    return any(mount.path == path and mount.type == "autofs" for mount in host.mounts())
+
+
+def _lasting_name(host: Host, source: str, uuid: str | None, path: str) -> str:
+    """Device names move between boots."""
+    if not uuid or _TAGGED.fullmatch(source):
+        return source
+    tag, listed = f"UUID={uuid}", _fstab.find(_fstab.read(host), path)
+    if (listed and listed.source == tag) or len(_disks.tagged(host, tag)) < 2:
+        return tag
+    host.note(f"{source} shares its UUID with another disk, as a copy does, so it is listed by that name")
+    return source
+
+
 def _find_device(host: Host, source: str) -> str | None:
     if not _TAGGED.fullmatch(source):
         return os.path.realpath(source) if _disks.is_device(source) else None
-    search = ["blkid", "--cache-file", "/dev/null", "--output", "device", "--match-token", source]
-    devices = host.run(search, check=False).stdout.split()
+    devices = _disks.tagged(host, source)
     if len(devices) > 1:
         raise Failure(f"{source} names several disks: {', '.join(devices)}.", "Name one under /dev/disk/by-id.")
     return os.path.realpath(devices[0]) if devices else None
@@ -202,7 +223,9 @@ def _find_device(host: Host, source: str) -> str | None:
 def _removal(host: Host, path: str) -> Iterator[Change]:
     def unmount() -> None:
         try:
-            host.run(["umount", "--no-canonicalize", path])
+            host.run(command := ["umount", "--no-canonicalize", path])
+            if _awaits_first_use(host, path):
+                host.run(command)
         except CommandFailed as failure:
             raise Failure(failure.cause, f"Stop what uses it: `fuser -vm {path}` lists that.") from None
 
