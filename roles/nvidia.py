@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from hostagent import Change, Failure, Host, Missing, Role, Watched
+from hostagent import Change, Failure, Host, Missing, Require, Role, Watched
 
 from . import _dnf, _kernel
 from .check import Check
@@ -40,7 +40,7 @@ class Nvidia(Role):
     reboot: bool = False
     """Act as a `reboot` step after the driver is installed. Without it, a driver that needs a reboot fails the step."""
 
-    def changes(self, host: Host) -> Iterator[Change | Role | Watched]:
+    def changes(self, host: Host) -> Iterator[Change | Require | Role | Watched]:
         if not host.facts.gpus:
             raise Failure("this host has no NVIDIA GPU.", 'Add `when = "facts.gpus"` to the step.')
         if not _kernel.is_borrowed(host):
@@ -54,6 +54,14 @@ class Nvidia(Role):
                     yield Packages(install=(_headers(host), "nvidia-fs-dkms | nvidia-fs"))
                 yield KernelModule(name="nvidia_fs")
         yield Check(require=("nvidia_driver", "cuda", *(["nvidia_fs"] if self.nvidia_fs else [])))
+        if self.branch:
+            yield Require(f"the driver's branch is {self.branch}", partial(self._has_branch, host))
+
+    def _has_branch(self, host: Host) -> bool:
+        if not self._answers(host):
+            fix = "Change `branch` or `packages`. In a container, change the driver of the machine that runs it."
+            raise Failure(f"the driver is {host.facts.gpus[0]['driver']}, not of the branch {self.branch}.", fix)
+        return True
 
     def _answers(self, host: Host) -> bool:
         version = host.facts.gpus[0]["driver"]
@@ -63,7 +71,7 @@ class Nvidia(Role):
         if self.packages or not self._answers(host):
             # The headers first, or DKMS builds nothing and says little.
             yield Packages(install=(_headers(host),))
-            yield Packages(install=self.packages or (self._driver_package(host),), optional=self._tools(host))
+            yield self._driver_packages(host)
         if not self._answers(host):
             yield KernelModule(name="nouveau", state="blocked")
             if not _kernel.awaits_reboot(host, "nvidia"):
@@ -74,7 +82,10 @@ class Nvidia(Role):
         if self.reboot:
             yield Reboot()
 
-    def _driver_package(self, host: Host) -> str:
+    def _driver_packages(self, host: Host) -> Packages:
+        return Packages(install=self.packages or (self._driver_choices(host),), optional=self._tools(host))
+
+    def _driver_choices(self, host: Host) -> str:
         devices = (_kernel.read(f"/sys/bus/pci/devices/{gpu['pci']}/device") for gpu in host.facts.gpus)
         modern = all(int(device or "0xffff", 16) >= _FIRST_TURING_DEVICE for device in devices)
         branch = self.branch or (None if modern else _UBUNTU_BRANCHES[0])
