@@ -18,6 +18,8 @@ from typing import IO
 
 from hostagent import Failure, Host
 
+from ._unfinished import flush
+
 _DRAFT = ".hostagent-unpacking~"
 _DAMAGE = (
     tarfile.TarError,
@@ -72,6 +74,7 @@ def unpack(host: Host, archive: IO[bytes], folder: str, strip: int, owner: tuple
                 names = _extract(archive, draft, strip, owner)
                 for moving in False, True:
                     _merge(host, draft, top, os.path.realpath(top), moving)
+                    flush(host, folder)
         finally:
             shutil.rmtree(f"{top}/{_DRAFT}", ignore_errors=True)
             if not existed and not os.listdir(top):

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from hostagent import Change, CommandFailed, Completed, Failure, Host, Missing, Transient
 
-from . import _kernel
+from . import _kernel, _unfinished
 from ._dpkg import Name, no_candidate, parse_choices, sources_digest
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ _PERMANENT = {
     r"more space needed|needs \S+ more space|No space left": "The disk is full: free some space and run again.",
 }
 _LOCK_LISTS = "/etc/dnf/plugins/versionlock.list", "/etc/dnf/versionlock.toml"
+_WRITTEN_TO = "/usr"
 _refreshed: WeakKeyDictionary[Host, str] = WeakKeyDictionary()
 
 
@@ -76,6 +77,8 @@ class Dnf:
         host, step = self.host, self.step
         if not host.which("dnf"):
             raise Failure(f"`packages` needs dnf, which {host.facts.os.name} lacks.", "Use a release that has it.")
+        if _unfinished.left_in(host, _WRITTEN_TO) is not None:
+            yield Change("finish an interrupted dnf run", partial(host.retry, self._repair))
         installed = self._installed()
         lacking, optional = (self._lacking(installed, entries) for entries in (step.install, step.optional))
         if lacking or (optional and not self._lists_are_known()):
@@ -160,7 +163,20 @@ class Dnf:
         moving = {name.package for entry in entries for name in parse_choices(entry)}
         if held := moving & {Name.parse(entry).package for entry in self.step.hold} & _held():
             self._dnf("versionlock", "delete", *held)
-        self._dnf("install", f"--setopt=install_weak_deps={self.step.recommends}", *filter(None, offers.values()))
+        with _unfinished.working_in(self.host, _WRITTEN_TO, list(map(str, self._installed()))):
+            self._dnf("install", f"--setopt=install_weak_deps={self.step.recommends}", *filter(None, offers.values()))
+
+    def _repair(self) -> None:
+        """rpm lists a package before its scripts have run, and an old version until the new one is whole."""
+        self._refresh()
+        before = set(_unfinished.left_in(self.host, _WRITTEN_TO))
+        new = [rpm for rpm in self._installed() if str(rpm) not in before]
+        if new and self._offered("--duplicates"):
+            self._dnf("remove", "--duplicates")
+        if again := new and set(new) & set(self._offered(*{rpm.name for rpm in new})):
+            self._dnf("reinstall", *map(str, again))
+        _unfinished.flush(self.host, _WRITTEN_TO)
+        _unfinished.forget(self.host, _WRITTEN_TO)
 
     def _remove(self, unwanted: Sequence[Rpm]) -> None:
         before = set(self._installed())

@@ -1,13 +1,26 @@
 """Addresses in parameters."""
 
 import re
+from urllib.parse import urlsplit
 
 from hostagent import Failure
 
 
 def check(url: str) -> None:
+    check_login(url)
     if not re.fullmatch(r"https?://[^/\s]+(/.*)?|(gs|s3)://[\w.-]+/.+", url):
         raise Failure(f"`{shown(url)}` is not an address.", "Start it with https://, http://, gs:// or s3://.")
+
+
+def check_login(url: str) -> None:
+    """A password's first part would be read as a port. Messages would show it, since only a whole secret is masked."""
+    try:
+        _ = url.startswith(("http://", "https://")) and urlsplit(url).port
+    except ValueError:
+        fix = "In a password, write `/` as %2F, `?` as %3F, `#` as %23 and `[` as %5B."
+        raise Failure(
+            "`url` has a port that is no number, or a login that cannot be told from its host.", fix
+        ) from None
 
 
 def shown(url: str) -> str:

@@ -14,7 +14,6 @@ from hostagent import AbsolutePath, Change, Failure, Host, Mode, Role
 
 from . import _urls
 from ._ownership import attributes, differences
-from ._url_login import check_login
 
 # How many of an archive's paths are looked for on each run.
 _SAMPLED = 200
@@ -50,7 +49,6 @@ class Download(Role):
             raise Failure("nothing says where the download goes.", "Give `path`, `unpack_to`, or both.")
 
     def __post_init__(self) -> None:
-        check_login(self.url)
         _urls.check(self.url)
         if self.sha256 and not re.fullmatch(r"[0-9a-f]{64}", self._checksum):
             raise Failure(f"`{self.sha256}` is not a SHA-256 checksum.", "Give the 64 digits that sha256sum prints.")

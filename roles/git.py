@@ -8,12 +8,16 @@ from urllib.parse import unquote
 
 from hostagent import AbsolutePath, Change, CommandFailed, Completed, Failure, Host, Missing, Role, Transient
 
+from . import _unfinished, _urls
 from ._folder_user import folder_user, handover, user_above
-from ._url_login import check_login
 from .directory import Directory
 
 # The commit that this role last checked out.
 _OURS = "refs/hostagent/checked-out"
+# The commit that it is checking out, and what the files held when that was cut off.
+_NEXT, _INTERRUPTED = "refs/hostagent/next", "refs/hostagent/interrupted"
+# A kill leaves locks, and a power cut empty files. Beside the packs, an empty file is a mark that git meant.
+_DEBRIS = "-type", "f", "(", "-name", "*.lock", "-o", "-empty", "!", "-path", "*/objects/pack/*", ")"
 _LOGIN = re.compile(r"(https?://)([^/]*)@(.*)")
 _NETWORK_TROUBLE = re.compile(
     r"Could not resolve|Failed to connect|Connection (refused|reset|timed out)|timed out|early EOF|RPC failed"
@@ -38,12 +42,13 @@ class Git(Role):
     depth: int | None = None
     """Fetch only this many commits."""
     owner: str | None = None
-    """Who owns the checkout and runs git. Default: whoever owns the folder now, or root."""
+    """Who owns the checkout and runs git. Default: whoever owns the folder now. For a new one, the user whose folder
+    it is in, or root."""
 
     def __post_init__(self) -> None:
         if not self.url.strip() or self.url.startswith("-"):
             raise Failure("`url` is not a repository's address.", "Write it as `git clone` takes it.")
-        check_login(self._address)
+        _urls.check_login(self._address)
         if not re.fullmatch(r"[^-+\s:*?^~\[\\][^\s:*?^~\[\\]*", self.ref):
             raise Failure(f"`{self.ref}` is not a branch, a tag or a commit.", "Write one name.")
         if self.depth is not None and self.depth < 1:
@@ -65,6 +70,10 @@ class Git(Role):
         yield from handover(host, self.path, user)
         if user_above(self.path) and not getattr(host.files.stat_folder(self.path), "st_uid", 0):
             return  # in a plan it is still root's, so nobody may run git there
+        if _unfinished.left_in(host, self.path):
+            yield Change(f"finish an interrupted git run in {self.path}", partial(self._finish, host))
+        if _unfinished.left_in(host, self.path):
+            return  # in a plan
         head = self._ask(host, "rev-parse", "--verify", "--quiet", "HEAD")
         same_origin = self._ask(host, "config", "remote.origin.url") == self._address
         wanted = head if same_origin and self._is_pinned_at(host, head) else self._look_up(host)[1]
@@ -112,17 +121,46 @@ class Git(Role):
     def _clone(self, host: Host, user: str) -> None:
         for change in Directory(path=self.path, owner=user).changes(host):
             change.action()
-        self._git(host, "init", "--quiet")
-        self._git(host, "remote", "add", "origin", self._address)
+        with _unfinished.working_in(host, self.path):
+            self._init(host)
         self._check_out(host)
+
+    def _init(self, host: Host) -> None:
+        self._git(host, "init", "--quiet")
+        if not self._ask(host, "config", "remote.origin.url"):
+            self._git(host, "config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")
+            self._git(host, "config", "remote.origin.url", self._address)
 
     def _check_out(self, host: Host) -> None:
         name = self._look_up(host)[0]
         depth = [f"--depth={self.depth}"] if self.depth else []
         wanted = f"+{name}:{name}" if name.startswith("refs/tags/") else name
-        self._remote(host, "fetch", "--quiet", *depth, "origin", wanted)
-        self._git(host, "checkout", "--quiet", "--no-overwrite-ignore", "--detach", "FETCH_HEAD")
+        self._git(host, "update-ref", "-d", _NEXT)
+        with _unfinished.working_in(host, self.path):
+            self._remote(host, "fetch", "--quiet", *depth, "origin", wanted)
+            self._git(host, "update-ref", _NEXT, "FETCH_HEAD^{commit}")
+            _unfinished.flush(host, self.path)
+            self._move(host, "--no-overwrite-ignore")
+
+    def _move(self, host: Host, how: str) -> None:
+        moved = self._git(host, "checkout", "--quiet", how, "--detach", _NEXT, check=False)
+        if "unable to write" in moved.stderr:  # git gives no reason, and may even exit 0
+            raise CommandFailed(moved, "left files out", "The disk is full: free some space and run again.")
+        if not moved.ok:
+            raise CommandFailed(moved)
         self._git(host, "update-ref", _OURS, "HEAD")
+
+    def _finish(self, host: Host) -> None:
+        host.run(["find", ".git", *_DEBRIS, "-delete"], user=folder_user(host, self.path, None), cwd=self.path)
+        self._init(host)
+        if self._ask(host, "rev-parse", "--verify", "--quiet", _NEXT):
+            # Half-moved files cannot be told from edits that someone has made since.
+            if edits := self._git(host, "stash", "create", check=False).stdout.strip():
+                self._git(host, "update-ref", _INTERRUPTED, edits)
+                host.note(f"what the files in {self.path} held is kept as {_INTERRUPTED}")
+            self._move(host, "--force")
+        _unfinished.flush(host, self.path)
+        _unfinished.forget(host, self.path)
 
     def _ask(self, host: Host, *arguments: str) -> str:
         answer = self._git(host, *arguments, check=False)

@@ -15,7 +15,7 @@ from ._dpkg import Database, Name, no_candidate, parse_choices
 class Packages(Role):
     """Install, purge and hold packages, with apt or with dnf.
 
-    It waits for their locks, repairs an interrupted dpkg, and tries a failing mirror five times. It keeps edited
+    It waits for their locks, repairs an interrupted install, and tries a failing mirror five times. It keeps edited
     configuration files, and never removes a package to make room for another unless `remove` names it.
     `"libaio-dev | libaio-devel"` suits both families. On dnf, `hold` installs the versionlock plugin.
     """

@@ -1,9 +1,11 @@
+import csv
 import hashlib
 import json
 import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import Annotated
 
 from hostagent import AbsolutePath, Bundled, Change, CommandFailed, Failure, Host, Missing, Role, Transient
 
+from . import _unfinished
 from ._folder_user import folder_user, handover
 from .directory import Directory
 
@@ -59,7 +62,8 @@ class Venv(Role):
     requirements: tuple[Annotated[str, Bundled(unless=_on_host, companions=_nested_files)], ...] = ()
     """Requirements files: a relative path is yours, an absolute one is on the host, or a URL."""
     owner: str | None = None
-    """Who owns the environment and runs pip. Default: whoever owns the folder now, or root."""
+    """Who owns the environment and runs pip. Default: whoever owns the folder now. For a new one, the user whose
+    folder it is in, or root."""
 
     def __post_init__(self) -> None:
         for package in self.packages:
@@ -75,6 +79,9 @@ class Venv(Role):
             yield from handover(host, self.path, self._user(host))
         elif found:
             self._user(host)  # so that `plan` refuses it too
+        interrupted = config is not None and _unfinished.left_in(host, self.path) is not None
+        if interrupted:
+            yield Change(f"clear what an interrupted pip left in {self.path}", partial(self._clear, host))
         interpreter = os.path.realpath(f"{self.path}/bin/python")
         usable = config is not None and os.path.exists(interpreter) and "pip" in self._installed(host)
         if usable and self.python and not self._same_version(host, self._base_python(host)):
@@ -84,7 +91,7 @@ class Venv(Role):
             yield Change(
                 f"make the virtual environment {self.path}", partial(self._create, host, self._base_python(host))
             )
-        if (self.packages or self.requirements) and not self._satisfied(host):
+        if (self.packages or self.requirements) and (interrupted or not self._satisfied(host)):
             names = [*self.packages, *map(os.path.basename, self.requirements)]
             yield Change(f"pip install {', '.join(names)}", partial(self._install, host))
 
@@ -138,7 +145,22 @@ class Venv(Role):
         for link in Path(self.path).glob("bin/python*"):
             if not link.exists():  # its interpreter is gone, and venv would keep the dead link
                 host.files.remove(str(link))
-        host.run([python, "-Im", "venv", self.path], user=self._user(host), stream=True)
+        with self._changing(host):
+            host.run([python, "-Im", "venv", self.path], user=self._user(host), stream=True)
+
+    def _records(self) -> list[str]:
+        return [str(path) for path in Path(self.path).glob("lib/*/site-packages/*.dist-info")]
+
+    def _changing(self, host: Host) -> AbstractContextManager[None]:
+        return _unfinished.working_in(host, self.path, self._records())
+
+    def _clear(self, host: Host) -> None:
+        """Without its record a package counts as missing, and pip writes its files again."""
+        for record in set(self._records()) - set(_unfinished.left_in(host, self.path)):
+            if not _is_whole(host, record):
+                host.files.remove(record, recursive=True)
+        if not (self.packages or self.requirements):
+            _unfinished.forget(host, self.path)
 
     def _install(self, host: Host) -> None:
         # The bundle is root's alone, so pip gets copies of its files; but of none that a file on the host names.
@@ -152,7 +174,8 @@ class Venv(Role):
             host.files.make_folder(staging, uid=host.uid(self._user(host)))
             copies = [staging + path if path.startswith(_BUNDLES) else path for path in self.requirements]
             files = [f"--requirement={path}" for path in copies]
-            host.retry(partial(self._pip_install, host, [*files, *self.packages]))
+            with self._changing(host):
+                host.retry(partial(self._pip_install, host, [*files, *self.packages]))
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         before, installed = host.recall(f"venv {self.path}"), self._installed(host)
@@ -168,6 +191,15 @@ class Venv(Role):
             if _NETWORK_TROUBLE.search(failure.result.stderr):
                 raise Transient(failure.cause, "Check the package index, and the host's network.") from None
             raise CommandFailed(failure.result, fix=failure.fix or "Check the names and versions.") from None
+
+
+def _is_whole(host: Host, record: str) -> bool:
+    """pip lists INSTALLER as its last act."""
+    rows = list(csv.reader((host.files.read_text(f"{record}/RECORD") or "").replace("\0", "").splitlines()))
+    sizes = {Path(record, "..", row[0]): row[2] for row in rows if len(row) == 3}
+    return any(path.name == "INSTALLER" for path in sizes) and all(
+        path.is_file() and str(path.stat().st_size) == size for path, size in sizes.items() if size
+    )
 
 
 def _canonical(name: str) -> str:

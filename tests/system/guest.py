@@ -14,7 +14,18 @@ from tests import cli
 
 from .rig import Host
 
-PACKAGES = ["linux-image-amd64", "udev", "kmod", "mdadm", "e2fsprogs", "xfsprogs", "fdisk", "nfs-kernel-server"]
+PACKAGES = [
+    "linux-image-amd64",
+    "udev",
+    "kmod",
+    "mdadm",
+    "e2fsprogs",
+    "xfsprogs",
+    "fdisk",
+    "nfs-kernel-server",
+    "git",
+    "python3-venv",
+]
 DISKS = ["local0", "local1", "local2", "data", "spare"]
 DISK_BYTES = 400 << 20
 _FILES = {

@@ -7,6 +7,7 @@ from tests import cli
 from .apt_mirror import Mirror
 from .conftest import booting
 from .steps import step
+from .test_interruptions import kill
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dnf")]
 
@@ -20,6 +21,9 @@ BUILD = r"""
     rpm_of chosen 1.0 'Recommends: extra' ''; rpm_of real 1.0 'Provides: virtual' ''; rpm_of rival 1.0 'Conflicts: alpha' ''
     for name in gcc glibc-devel libaio-devel python3-libs; do rpm_of $name 1.0 '' ''; done
     rpm_of python3.12 3.12 '' '%post -p <lua>\nposix.symlink("/usr/libexec/platform-python", "/usr/bin/python3.12")'
+    for version in 1 2; do
+        rpm_of slow $version '' "%post -p <lua>\nio.open('/begun', 'w'):close(); while not posix.access('/go') do posix.sleep(1) end; io.open('/configured$version', 'w'):close()"
+    done
     createrepo_c --quiet /served
     rm /usr/lib/python3/dist-packages/dnf-plugins/local.py  # Debian ships it switched on, and broken
 """
@@ -90,6 +94,20 @@ def test_it_waits_for_another_dnf_and_names_it(rocky):
     finally:
         rocky.mirror.hanging = False
     cli.finish(run, code=0)
+
+
+def test_an_install_or_an_upgrade_that_was_killed_is_finished(rocky):
+    for version in 1, 2:
+        config = rocky.config(step("packages", install=[f"slow={version}"]))
+        rocky.sh("rm -f /go /begun")
+        run = cli.start("provision", *rocky.flags(), "--config", config)
+        rocky.wait_until("test -e /begun")
+        kill(rocky, run)
+        cli.finish(run)
+        rocky.sh("touch /go")
+        rocky.provision(config)
+        assert rocky.sh(f"test -e /configured{version}; rpm -q slow") == f"slow-{version}-1.noarch"
+        rocky.plan(config, code=0)
 
 
 def test_doctor_and_the_preset_name_this_familys_packages(rocky):

@@ -96,6 +96,12 @@ def test_mount_of_nfs(guest):
         holds="grep served /mnt/nfs/file; findmnt -M /mnt/nfs -O ro; grep '/mnt/nfs.*nofail' /etc/fstab",
         breaks="umount /mnt/nfs",
     )
+    on_use = step("mount", path="/mnt/auto", source="127.0.0.1:/srv/export", options="ro,x-systemd.automount")
+    guest.provision(on_use)
+    guest.sh("umount /mnt/auto; systemctl start mnt-auto.automount")  # as after a boot
+    assert guest.provision(on_use).changes == []
+    guest.provision(step("mount", path="/mnt/auto", state="absent"))
+    assert not guest.holds("grep /mnt/auto /etc/fstab /proc/mounts")
     guest.sh("umount /mnt/nfs")  # its server is this very guest, and will not be there after the reboot
 
 
@@ -161,14 +167,17 @@ def test_all_of_it_is_there_after_a_reboot_which_a_module_asks_for(guest):
     """)
 
 
-def test_a_missing_disk_and_blank_ones_do_not_stop_the_boot(guest):
+def test_a_missing_disk_does_not_stop_the_boot_which_makes_blank_scratch_disks_again(guest):
+    """The run at boot meets systemd still waiting for the old file system."""
+    guest.provision(SCRATCH + step("bootstrap"))
     guest.shut_down()
     guest.blank("local0", "local1", "local2")
     guest.attached = [name for name in reversed(DISKS) if name != "data"]
     guest.boot()
-    assert guest.holds("systemctl is-active multi-user.target") and not guest.holds("findmnt /scratch")
-    guest.provision(SCRATCH)
-    assert int(guest.sh("sleep 2; findmnt -nbo SIZE -M /scratch")) > 1 << 30
+    guest.wait_until('systemctl is-active multi-user.target && test -z "$(systemctl list-jobs --no-legend)"', 300)
+    assert int(guest.sh("findmnt -nbo SIZE -M /scratch")) > 1 << 30 and not guest.holds("findmnt '/data é'")
+    assert guest.ask("status").host["last_run"]["status"] == "changed"
+    guest.provision(step("bootstrap", enabled=False))
     assert guest.sh("grep -c /scratch /etc/fstab") == "1" and guest.provision(SCRATCH).changes == []
 
 
@@ -180,6 +189,28 @@ def test_a_stripe_with_one_blank_disk_is_made_again_and_one_disk_needs_none(gues
     guest.sh(f"blkdiscard -fz {disk('spare')}")
     guest.provision(step("scratch_disk", path="/one", type="xfs", disks=["*_spare"]))
     guest.sh("findmnt -M /one -t xfs | grep nvme")
+
+
+def test_another_blank_disk_never_costs_the_array_its_files(guest):
+    stop = "umount /scratch; mdadm --stop --scan"
+    guest.sh(f"touch /scratch/kept; {stop}; umount /one; sed -i /one/d /etc/fstab; blkdiscard -fz {disk('spare')}")
+    with_spare = step("scratch_disk", path="/scratch", disks=["*Instance_Storage*", "*_spare"])
+    assert "stays unused" in guest.provision(with_spare).notes[0] and guest.holds("test -e /scratch/kept")
+    guest.sh(
+        f"{stop}; echo 1 > /sys/block/$(basename $(realpath {disk('local1')}))/device/device/remove; udevadm settle"
+    )
+    assert "not whole" in guest.refuses(with_spare)
+    guest.sh("echo 1 > /sys/bus/pci/rescan")
+    guest.wait_until(f"test -b {disk('local1')} && udevadm settle")
+    guest.provision(with_spare)
+    guest.sh("test -e /scratch/kept")
+
+
+def test_a_copy_of_the_root_disk_is_not_listed_by_its_uuid(guest):
+    guest.sh(f"mkfs.ext4 -q -U $(blkid -s UUID -o value /dev/vda) {disk('spare')}")
+    copy = step("mount", path="/copy", source=disk("spare"))
+    assert "shares its UUID" in guest.provision(copy).notes[0] and guest.provision(copy).changes == []
+    assert guest.sh("findmnt --fstab -no SOURCE /copy") == disk("spare")
 
 
 def test_a_clock_that_jumps_during_a_run(guest):
@@ -209,6 +240,27 @@ def test_a_power_cut_that_loses_the_page_cache(guest):
     assert guest.sh("touch /go; wc -c < /setting") == "1500000"
     guest.provision(config)
     guest.sh("cmp /setting /applied")
+
+
+@pytest.mark.parametrize(
+    ("role", "given", "whole"),
+    [
+        ("git", {"url": "/srv/origin", "path": "/opt/git"}, "cmp /srv/origin/file /opt/git/file; git -C /opt/git fsck"),
+        ("download", {"url": "http://127.0.0.1:8000/a.tar", "unpack_to": "/opt/a"}, "cmp /srv/origin/file /opt/a/file"),
+        ("venv", {"path": "/opt/env"}, "/opt/env/bin/pip --version | grep /opt/env"),
+    ],
+    ids=["git", "download", "venv"],
+)
+def test_what_a_run_has_fetched_outlives_a_power_cut(guest, role, given, whole):
+    guest.sh("""
+        rm -rf /srv/origin; git init -q /srv/origin; cd /srv/origin; seq 9999 > file; tar -cf /srv/a.tar file
+        git add file; git -c user.name=Tests -c user.email=tests@example.org commit -qm one; sync
+        systemd-run python3 -m http.server --bind 127.0.0.1 --directory /srv
+    """)
+    guest.provision(step(role, **given) + step("file", path=f"/after-{role}", content="which commits the names"))
+    guest.cut_power()
+    guest.boot()
+    guest.sh(whole)
 
 
 SMI = """#!/bin/sh
@@ -254,5 +306,7 @@ def test_nvidia_against_a_stand_in(guest, tmp_path):
         holds="nvidia-smi; test -e /sys/module/nvidia_fs; pgrep -f 'persistenced --persistence-mod[e]'; systemctl is-enabled nvidia-persistenced",
         breaks="rmmod nvidia nvidia_fs; systemctl disable --now nvidia-persistenced",
     )
+    guest.sh("rmmod nvidia")
+    assert "not of the branch 570" in guest.refuses(step("nvidia", branch=570, packages=["nvidia-open"]))
     guest.sh("rmmod nvidia; rm /lib/modules/*/nvidia.ko")
     assert "dkms status" in guest.refuses(step("nvidia"))
