@@ -8,6 +8,8 @@ from pathlib import Path
 
 from hostagent import AbsolutePath, Change, CommandFailed, Completed, Failure, Host, Role, Transient
 
+from ._unfinished import flush
+
 _GUARDS = ("creates", "unless", "watch", "once_per_boot")
 
 
@@ -77,6 +79,8 @@ class Command(Role):
         host.retry(partial(self._try_once, host), self.retries + 1)
         if self.creates and not os.path.lexists(self.creates):
             raise Failure(f"the command succeeded, but did not make {self.creates}.", "Mend `run` or `creates`.")
+        if self.creates:
+            flush(host, os.path.dirname(self.creates))
         if self.once_per_boot:
             host.files.remove(self._boot_mark())
             host.files.write(self._boot_mark(), _boot_id())

@@ -248,8 +248,9 @@ def test_a_power_cut_that_loses_the_page_cache(guest):
         ("git", {"url": "/srv/origin", "path": "/opt/git"}, "cmp /srv/origin/file /opt/git/file; git -C /opt/git fsck"),
         ("download", {"url": "http://127.0.0.1:8000/a.tar", "unpack_to": "/opt/a"}, "cmp /srv/origin/file /opt/a/file"),
         ("venv", {"path": "/opt/env"}, "/opt/env/bin/pip --version | grep /opt/env"),
+        ("command", {"run": "cp /srv/origin/file /opt/made", "creates": "/opt/made"}, "cmp /srv/origin/file /opt/made"),
     ],
-    ids=["git", "download", "venv"],
+    ids=["git", "download", "venv", "command"],
 )
 def test_what_a_run_has_fetched_outlives_a_power_cut(guest, role, given, whole):
     guest.sh("""
