@@ -16,13 +16,14 @@ from hostagent.bench.installation import USER
 from hostagent.bench.request import SCHEMA, Request
 
 from . import _systemd
+from ._accounts import find_account
 from .check import Check
 from .directory import Directory
 from .file import File
 from .packages import Packages
 from .service import Service
 from .symlink import Symlink
-from .user import User, find_account
+from .user import User
 from .venv import Venv
 
 _SERVICE, _TIMER = "hostagent-bench.service", "hostagent-bench.timer"

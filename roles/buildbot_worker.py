@@ -11,13 +11,14 @@ from typing import Annotated
 from hostagent import AbsolutePath, Change, Failure, Host, Parsed, Require, Role, Watched
 
 from . import _systemd, _worker_health, _worker_unit
+from ._accounts import find_account
 from ._worker_unit import UNITS
 from .absent import Absent
 from .directory import Directory
 from .file import File
 from .packages import Packages
 from .service import Service
-from .user import User, find_account
+from .user import User, was_interrupted
 from .venv import Venv
 
 _MASTER = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+))(?::([0-9]{1,5}))?")
@@ -95,7 +96,7 @@ class BuildbotWorker(Role):
         venv = f"/opt/hostagent-worker/{self.version}"
         if uses_apt := bool(host.which("apt-get")):
             yield Packages(install=("python3-venv",))
-        if not find_account(self.user):
+        if not find_account(self.user) or was_interrupted(host, self.user):
             yield User(name=self.user)
         python = None if uses_apt else sys.executable  # the RHEL family's own python3 is older than the agent's
         yield Watched(Venv(path=venv, python=python, packages=(f"buildbot-worker=={self.version}",)))

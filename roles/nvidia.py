@@ -6,13 +6,13 @@ from functools import partial
 from hostagent import Change, Failure, Host, Missing, Require, Role, Watched
 
 from . import _dnf, _kernel
+from ._accounts import find_account
 from .check import Check
 from .file import File
 from .kernel_module import KernelModule
 from .packages import Packages
 from .reboot import Reboot
 from .service import Service
-from .user import find_account
 
 # The open kernel modules need Turing or later, and Blackwell runs no others.
 _FIRST_TURING_DEVICE = 0x1E00

@@ -7,8 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from hostagent import AbsolutePath, Change, Failure, Host, Role
+from hostagent import AbsolutePath, Change, CommandFailed, Failure, Host, Role
 
+from . import _accounts, _unfinished
+from ._accounts import find_account
+
+_SKELETON = Path("/etc/skel")
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,31}")
 _KEY = re.compile(r"(?:^|\s)((?:ssh|ecdsa|sk)-\S+)\s+([A-Za-z0-9+/]+=*)(?:\s|$)")
 
@@ -43,9 +47,12 @@ class User(Role):
                 raise Failure("an entry of `authorized_keys` is not one public key.", "Paste one line of a .pub file.")
 
     def changes(self, host: Host) -> Iterator[Change]:
+        yield from _accounts.finishing(host, self.name)
         for group in self._all_groups():
             if not _group(group):
-                yield Change(f"add the group {group}", partial(host.run, ["groupadd", *self._system_flag(), group]))
+                yield Change(
+                    f"add the group {group}", partial(self._run, host, "groupadd", *self._system_flag(), group)
+                )
         if account := find_account(self.name):
             yield from self._modifications(host, account)
         else:
@@ -56,6 +63,8 @@ class User(Role):
             needs_home = self.home or self.authorized_keys or (not self.system and home.startswith("/home/"))
             if needs_home and host.files.stat_folder(home) is None:
                 yield Change(f"make the home {home}", partial(_make_home, host, home, account))
+            elif _unfinished.left_in(host, _home_of(account)):
+                yield Change(f"finish the home {home}", partial(_make_home, host, home, account))
             yield from self._key_changes(host, home, account)
 
     def _all_groups(self) -> list[str]:
@@ -64,6 +73,9 @@ class User(Role):
     def _system_flag(self) -> list[str]:
         return ["--system"] if self.system else []
 
+    def _run(self, host: Host, *argv: str) -> None:
+        _accounts.run_tool(host, self.name, self._all_groups(), list(argv))
+
     def _add(self, host: Host) -> None:
         primary = self.group or (self.name if _group(self.name) else None)
         homeless = self.system and not self.authorized_keys
@@ -71,11 +83,11 @@ class User(Role):
         options += ["--home-dir", self.home or ("/nonexistent" if homeless else f"/home/{self.name}")]
         options += ["--shell", self.shell or ("/usr/sbin/nologin" if self.system else "/bin/bash")]
         options += ["--groups", ",".join(self.groups)] if self.groups else []
-        host.run(["useradd", "--no-create-home", *self._system_flag(), *options, self.name])
+        self._run(host, "useradd", "--no-create-home", *self._system_flag(), *options, self.name)
 
     def _modifications(self, host: Host, account: pwd.struct_passwd) -> Iterator[Change]:
         def usermod(description: str, *options: str) -> Change:
-            return Change(description, partial(host.run, ["usermod", *options, self.name]))
+            return Change(description, partial(self._run, host, "usermod", *options, self.name))
 
         if self.group and getattr(_group(self.group), "gr_gid", None) != account.pw_gid:
             yield usermod(f"make {self.group} the primary group of {self.name}", "--gid", self.group)
@@ -109,13 +121,6 @@ def _key_of(line: str) -> str | None:
     return match[2] if match else None
 
 
-def find_account(name: str) -> pwd.struct_passwd | None:
-    try:
-        return pwd.getpwnam(name)
-    except KeyError:
-        return None
-
-
 def _group(name: str) -> grp.struct_group | None:
     try:
         return grp.getgrnam(name)
@@ -123,8 +128,27 @@ def _group(name: str) -> grp.struct_group | None:
         return None
 
 
+def was_interrupted(host: Host, name: str) -> bool:
+    account = find_account(name)
+    return _accounts.was_interrupted(host, name) or bool(account and _unfinished.left_in(host, _home_of(account)))
+
+
+def _home_of(account: pwd.struct_passwd) -> str:
+    return f"the home of {account.pw_name}"
+
+
 def _make_home(host: Host, home: str, account: pwd.struct_passwd) -> None:
-    host.files.make_folder(home, uid=account.pw_uid, gid=account.pw_gid, mode=0o755)
-    if Path("/etc/skel").is_dir():
-        # As the user, whose folder it now is.
-        host.run(["cp", "-RnT", "--preserve=mode", "/etc/skel", home], user=account.pw_name, check=False)
+    with _unfinished.working_in(host, home, subject=_home_of(account)):
+        host.files.make_folder(home, uid=account.pw_uid, gid=account.pw_gid, mode=0o755)
+        for original in _SKELETON.rglob("*"):
+            copy = f"{home}/{original.relative_to(_SKELETON)}"
+            found = host.files.stat(copy)
+            if found and original.is_file() and found.st_size == 0 < original.stat().st_size:  # as a cut leaves it
+                host.files.remove(copy)
+        if _SKELETON.is_dir():
+            # As the user, whose folder it now is.
+            copied = host.run(
+                ["cp", "-RnT", "--preserve=mode", str(_SKELETON), home], user=account.pw_name, check=False
+            )
+            if copied.code < 0:
+                raise CommandFailed(copied)
