@@ -4,7 +4,10 @@ import pytest
 
 from hostagent.fleet.throwaway.image import CannotBoot, base_image
 
-from .rig import RELEASES, Host
+from .rig import Host
+
+# Running every role on both releases would take CI too near its 20 minutes.
+RELEASES = ["bookworm", pytest.param("trixie", marks=pytest.mark.slow)]
 
 
 @contextlib.contextmanager

@@ -10,8 +10,6 @@ from hostagent.agent.commands import PATH
 from hostagent.fleet.throwaway.host import ThrowawayHost
 from tests import cli
 
-RELEASES = ["bookworm", "trixie"]
-
 
 class Host(ThrowawayHost):
     def attempt(self, script, user="root", timeout=900):

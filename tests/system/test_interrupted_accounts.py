@@ -2,8 +2,7 @@
 
 import pytest
 
-from .conftest import booting
-from .rig import RELEASES
+from .conftest import RELEASES, booting
 from .steps import step
 
 pytestmark = pytest.mark.xdist_group("accounts")
@@ -17,7 +16,7 @@ CUTS = [
 ACCOUNTS = f"cd /etc; sort {' '.join(FILES)}; pwck -qr; grpck -r"
 
 
-@pytest.fixture(scope="module", params=[RELEASES[0], pytest.param(RELEASES[1], marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=RELEASES)
 def shared_host(request):
     with booting(request.config) as boot:
         host = boot(request.param)

@@ -5,13 +5,13 @@ import shlex
 import pytest
 
 from .apt_mirror import Mirror, Signer
-from .conftest import booting
+from .conftest import RELEASES, booting
 from .steps import step
 
 pytestmark = pytest.mark.xdist_group("setup roles")
 
 
-@pytest.fixture(scope="module", params=["bookworm", pytest.param("trixie", marks=pytest.mark.slow)])
+@pytest.fixture(scope="module", params=RELEASES)
 def shared(request):
     with booting(request.config) as boot:
         host = boot(request.param)
