@@ -28,7 +28,7 @@ def stand_in_cupy(count, spoil=lambda *_: None):
             self[:] = host
             spoilt("in", self)
 
-        def get(self, out=None):
+        def get(self, out=None, blocking=True):
             out = numpy.empty(self.shape, self.dtype) if out is None else out
             out[:] = self
             return spoilt("out", out)

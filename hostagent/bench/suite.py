@@ -27,8 +27,9 @@ def run_suite(
     tell: Callable[[str], None],
     timetable: Timetable | None = None,
     model: ModelCase | None = None,
+    bounds: bool = True,
 ) -> Document:
-    """`cases` and `timetable` are the storage probe's. Ctrl-C costs what is being measured, and the rest is kept."""
+    """`cases`, `timetable` and `bounds` are the storage probe's. Ctrl-C costs only what is being measured."""
     if STORAGE in names and PROBES.named(STORAGE) is not Storage:
         raise Failure("probes/storage.py cannot replace the built-in probe.", "Rename it.")
 
@@ -37,7 +38,7 @@ def run_suite(
             from .probes.model_load import ModelLoad
 
             return ModelLoad(tell, model)
-        return Storage(tell, cases, timetable) if name == STORAGE else PROBES.named(name)(tell)
+        return Storage(tell, cases, timetable, bounds) if name == STORAGE else PROBES.named(name)(tell)
 
     probes = list(map(probe_named, names))
     document = new_document(probes, "bench")

@@ -24,6 +24,8 @@ class Suite:
     cases: list[dict[str, Any]]
     model: dict[str, Any] | None = None
     every_gpu: bool = False
+    # Also measure what bounds each storage case.
+    bounds: bool = True
 
 
 def run_apart(asked: Suite, tell: Callable[[str], None], timeout: float) -> Document:
@@ -58,7 +60,7 @@ def main() -> None:
         cases = [Case(**case | gpus) for case in asked.cases]
         model = ModelCase(**asked.model | gpus) if asked.model else None
         with machine_to_itself(tell):
-            answer = run_suite(asked.probes, cases, tell, model=model)
+            answer = run_suite(asked.probes, cases, tell, model=model, bounds=asked.bounds)
     except Exception as error:
         answer = {"error": explain(error)}
     print(f"\n{json.dumps(answer)}")

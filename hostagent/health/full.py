@@ -49,8 +49,9 @@ def _run_once(settings: Settings, tell: Callable[[str], None]) -> Document:
     probes = GPU_PROBES if require_idle("had work, or cannot tell, so nothing was measured").found.get("gpus") else ()
     fixed = {"dirs": (settings.dir,), "size": settings.size, "seconds": 0.5, "target": "auto" if probes else "host"}
     cases = cases_of(fixed, {})
+    suite = Suite([STORAGE, *probes], [case.as_json() for case in cases], bounds=False)
     try:
-        document = run_apart(Suite([STORAGE, *probes], [case.as_json() for case in cases]), tell, _SECONDS_FOR_A_SUITE)
+        document = run_apart(suite, tell, _SECONDS_FOR_A_SUITE)
     except Failure as failure:  # a full disk, say, must not hide a bad GPU
         document = (
             run_apart(Suite(list(probes), []), tell, _SECONDS_FOR_A_SUITE) if probes else new_document([], "bench")

@@ -59,6 +59,7 @@ class GpuProbe(Probe):
 
 def _cupy() -> Any:
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # as nvidia-smi numbers them
+    os.environ.setdefault("CUPY_ACCELERATORS", "")  # CUB's reductions take ten seconds to compile
     try:
         import cupy
 

@@ -178,7 +178,7 @@ class ModelRunner:
                 self._ask(OWN, "release")
             except Failure:
                 return 0  # if they all fail, the first runs and says why
-            return float(spent["bytes"] / spent["ns"])
+            return float(spent["bytes"] / MIB / spent["ns"] * 1e9)
 
         self._prepare(self.parts[0], cached)
         settings = replace(self.settings, block_size=_CACHED_BLOCK_BYTES if cached else BLOCK_BYTES)

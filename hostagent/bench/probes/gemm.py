@@ -19,14 +19,15 @@ class Gemm(gpu.GpuProbe):
         import numpy
 
         random = numpy.random.default_rng(0)
-        self._factors = [random.standard_normal((_SIDE, _SIDE), "float32").astype("float16") for _ in range(2)]
+        # Drawing the numbers takes seconds, so the second factor is the first with its rows reversed.
+        self._factor = random.standard_normal((_SIDE, _SIDE), "float32").astype("float16")
         # Freivalds' test: the product's effect on a vector is cheap to work out on the CPU.
         self._vector = random.choice(numpy.array([-1, 1], "float32"), _SIDE)
-        left, right = self._factors
-        self._expected = left.astype("float32") @ (right.astype("float32") @ self._vector)
+        exact = self._factor.astype("float32")
+        self._expected = exact @ (exact @ self._vector)[::-1]
 
     def measure_one(self, subject: str) -> Iterator[Measurement]:
-        left, right = map(self.cupy.asarray, self._factors)
+        left, right = map(self.cupy.asarray, (self._factor, self._factor[::-1].copy()))
         first = self.cupy.dot(left, right)
         multiply = partial(self.cupy.dot, left, right, out=(product := self.cupy.empty_like(first)))
         self.rate(multiply, 4 * gpu.SECONDS)  # the first second runs above the power cap

@@ -18,7 +18,7 @@ class HostToGpu(gpu.GpuProbe):
         sent, back = (cupyx.empty_pinned(_SIZE // 8, "uint64") for _ in range(2))
         sent[:], back[:] = numpy.random.default_rng(0).bit_generator.random_raw(sent.size), 0
         there = self.cupy.empty(sent.size, dtype="uint64")
-        copies = {"in": lambda: there.set(sent), "out": lambda: there.get(out=back)}
+        copies = {"in": lambda: there.set(sent), "out": lambda: there.get(out=back, blocking=False)}
         # The first sample wakes the link, which is slower while the GPU idles.
         rates = {way: [self.rate(copies[way], gpu.SECONDS / 2) for _ in range(1 + gpu.SAMPLES)] for way in copies}
         same = bool((sent == back).all())

@@ -33,9 +33,12 @@ class Timetable:
 class Storage(Probe):
     unit = "MiB/s"
 
-    def __init__(self, tell: Callable[[str], None], cases: Sequence[Case], timetable: Timetable | None = None) -> None:
+    def __init__(
+        self, tell: Callable[[str], None], cases: Sequence[Case], timetable: Timetable | None = None, bounds: bool = True
+    ) -> None:
         super().__init__(tell)
         self.runner, self._timetable = Runner(tell), timetable
+        self._finds_bounds = bounds and not timetable  # the other hosts would be in the way
         self.cases = list(map(self.runner.admission.admit, cases))
         library()  # with no compiler there is no run, rather than a result that failed
         self.places = [place for case in self.cases for place in case.places]
@@ -49,7 +52,7 @@ class Storage(Probe):
             for measurement in self._together(self._timetable) if self._timetable else map(self.runner.run, self.cases):
                 self._done.append(measurement)
                 yield measurement
-            if not self._timetable:  # the other hosts would be in their way
+            if self._finds_bounds:
                 with contextlib.suppress(KeyboardInterrupt):  # every figure is in
                     self.verdicts = list(verdicts(self.runner, list(zip(self.cases, self._done, strict=True))))
 

@@ -8,18 +8,20 @@ from .candidates import staging_candidates
 _SECONDS = 0.15
 # Shares of the leader's speed: to have its staging varied, and to reach the second round.
 _PROMISING, _CLOSE = 0.6, 0.85
+# MiB/s. Below this, neither the number of copies nor the CPU's cache holds a case back.
+_STAGING_MATTERS = 4000
 # A heavier setting must win by more than noise: it costs latency and CPU.
 _WORTH_HAVING = 1.02
 
 
 def race(field: Sequence[Case], speed: Callable[[Case, float], float]) -> Case:
-    """`field` has the lightest first."""
+    """`field` has the lightest first, and `speed` gives MiB/s."""
     if len(field) == 1 and len(staging_candidates(field[0])) == 1:
         return field[0]
     seconds = min(field[0].seconds, _SECONDS)
     speeds = {case: speed(case, seconds) for case in field}
     blocking = max((case for case in field if case.engine == "posix"), key=speeds.__getitem__, default=None)
-    if blocking and speeds[blocking] >= _PROMISING * max(speeds.values()):
+    if blocking and speeds[blocking] >= max(_PROMISING * max(speeds.values()), _STAGING_MATTERS):
         speeds |= {case: speed(case, seconds) for case in staging_candidates(blocking) if case not in speeds}
     close = [case for case in speeds if speeds[case] >= _CLOSE * max(speeds.values())]
     # Backwards and for longer, because a cloud disk that has rested is quick for whoever goes first.
