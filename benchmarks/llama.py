@@ -3,6 +3,7 @@
 import json
 import math
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -42,16 +43,21 @@ def _headers(layers: int) -> list[dict[str, dict[str, Any]]]:
     return headers
 
 
+def _write_shard(path: Path, header: dict[str, dict[str, Any]]) -> None:
+    text, chunk, seed = json.dumps(header).encode(), HostBuffer(8 << 20), secrets.randbits(63)
+    text += b" " * (-len(text) % 8)
+    size = max(tensor["data_offsets"][1] for tensor in header.values())
+    with open(path, "xb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for offset in range(0, size, chunk.size):
+            library().core_fill(chunk.address, chunk.size, seed, offset)
+            file.write(chunk.view[: size - offset])
+
+
 def write_llama(folder: Path, layers: int = LAYERS) -> None:
-    headers, chunk, files = _headers(layers), HostBuffer(8 << 20), dict[str, str]()
-    for number, header in enumerate(headers, 1):
-        name, text = f"model-{number:05}-of-{len(headers):05}.safetensors", json.dumps(header).encode()
-        text += b" " * (-len(text) % 8)
-        size, seed = max(tensor["data_offsets"][1] for tensor in header.values()), secrets.randbits(63)
-        with open(folder / name, "xb") as file:
-            file.write(len(text).to_bytes(8, "little") + text)
-            for offset in range(0, size, chunk.size):
-                library().core_fill(chunk.address, chunk.size, seed, offset)
-                file.write(chunk.view[: size - offset])
-        files |= dict.fromkeys(header, name)
+    headers = _headers(layers)
+    names = [f"model-{number + 1:05}-of-{len(headers):05}.safetensors" for number in range(len(headers))]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(_write_shard, map(folder.joinpath, names), headers))
+    files = {tensor: name for name, header in zip(names, headers, strict=True) for tensor in header}
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))

@@ -19,6 +19,7 @@ from hostagent.bench.model.case import ModelCase
 from hostagent.bench.model.loaders import OWN, Loader, loaders_named
 from hostagent.bench.model.runner import ModelRunner
 from hostagent.bench.storage.case import Unavailable
+from hostagent.bench.storage.layout import buffer_bytes
 
 from .fio import fio
 from .llama import LAYERS, write_llama
@@ -34,7 +35,7 @@ def _limits(runner: ModelRunner, seconds: float) -> dict[str, Callable[[], float
     read = partial(fio, path=shard.path, direct=not runner.storage.in_memory)
     grid = [
         replace(runner.settings, engine=engine, threads=threads, queue_depth=depth, block_size=block, size=size)
-        for block in (1 << 20, 4 << 20)
+        for block in (256 << 10, 1 << 20, 4 << 20)
         for engine, threads, depth in _FIO_GRID
         if (size := shard.size - shard.size % (threads * block))
     ]
@@ -62,7 +63,7 @@ def compare(runner: ModelRunner, rounds: int) -> bool:
     target = "host memory" if runner.gpu is None else f"GPU {runner.gpu}"
     print(f"{model.path}: {model.tensors} tensors, {readable_bytes(runner.size)}, into {target}")
     first, own = runner.sample(OWN, cached), runner.settled(cached, True)
-    staging = f"staging {own.staging_size}, ring {own.ring_size}"
+    staging = f"{buffer_bytes(own) >> 20} MiB"
     print(f"  hostagent: {own.engine}, {own.threads} x {own.queue_depth}, {staging}, {len(runner.parts)} part(s)")
     limits = _limits(runner, max(first.seconds, 1))
     loads = {loader.label: partial(speed, loader) for loader in loaders_named([OWN.name, *runner.case.loaders])}

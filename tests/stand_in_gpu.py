@@ -23,8 +23,9 @@ class Buffer:
 class StandInGpu:
     allocate = Buffer
 
-    def __init__(self, drop_copy=None, fail_copy=None):
-        self.copies = 0
+    def __init__(self, drop_copy=None, fail_copy=None, batches=True):
+        """With `batches` False the driver refuses them, and with None it has no such call."""
+        self.copies = self.batches = 0
         handles, queries, queued = itertools.count(1), itertools.count(), defaultdict(deque)
 
         def create(address, _):
@@ -35,6 +36,14 @@ class StandInGpu:
             if self.copies != drop_copy:
                 queued[stream].append((target, source, size))
             return 700 if self.copies == fail_copy else 0
+
+        def batch(targets, sources, sizes, count, attributes, applies_from, attribute_count, _, stream):
+            how = (*(ctypes.c_uint * 6).from_address(attributes), ctypes.c_size_t.from_address(applies_from).value)
+            if not batches or (how, attribute_count) != ((1, 0, 0, 0, 0, 1, 0), 1):
+                return 1 if batches else 801
+            self.batches += 1
+            columns = ((ctypes.c_uint64 * count).from_address(column) for column in (targets, sources, sizes))
+            return max(copy(*row, stream) for row in zip(*columns, strict=True))
 
         def drain(stream):
             while queued[stream]:
@@ -48,12 +57,14 @@ class StandInGpu:
         def nothing(_):
             pass
 
-        calls = nothing, create, drain, query, nothing, copy, copy
+        calls = nothing, create, drain, query, nothing, copy, copy, batch
         self._callbacks = [
             ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * count)(lambda *words, call=call: call(*words) or 0)
-            for call, count in zip(calls, (1, 2, 1, 1, 1, 4, 4), strict=True)
+            for call, count in zip(calls, (1, 2, 1, 1, 1, 4, 4, 9), strict=True)
         ]
         self.driver = Driver(None, *(ctypes.cast(callback, ctypes.c_void_p) for callback in self._callbacks))
+        if batches is None:
+            self.driver.cuMemcpyBatchAsync = None
 
     def free_bytes(self):
         return 16 << 20

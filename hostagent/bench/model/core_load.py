@@ -36,6 +36,7 @@ class CoreLoad:
                 extents[number] = bindings.Extent(descriptor, start, end, job.file_blocks)
                 self._shifts[path] = job.file_blocks * job.block - start
                 job.file_blocks += -(-(end - start) // job.block)
+            job.pieces = 1  # a load has no blocks of its own to keep together
             job.extents, job.buffers, job.duration_ns = extents, self._staging.address, int(seconds * 1e9)
             job.places = -(-job.file_blocks // job.slot_blocks)
             size = job.places * job.slot_blocks * job.block

@@ -18,7 +18,7 @@ from ..storage.sampling import MIB
 from .loaders import OWN, Loader
 from .runner import Load, ModelRunner, pace
 
-_CORE_SETTINGS = ("engine", "threads", "queue_depth", "block_size", "staging_size", "ring_size")
+_CORE_SETTINGS = ("engine", "threads", "queue_depth", "block_size", "staging_size")
 _FIGURES = ("seconds", "share_of_limit", "bound", "cached", "settings", "version")
 _NO_SETTINGS = ("block_size", "queue_depth", "threads", "submit", "overlap")
 _STRAY_SHARE = 0.05

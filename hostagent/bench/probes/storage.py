@@ -34,7 +34,11 @@ class Storage(Probe):
     unit = "MiB/s"
 
     def __init__(
-        self, tell: Callable[[str], None], cases: Sequence[Case], timetable: Timetable | None = None, bounds: bool = True
+        self,
+        tell: Callable[[str], None],
+        cases: Sequence[Case],
+        timetable: Timetable | None = None,
+        bounds: bool = True,
     ) -> None:
         super().__init__(tell)
         self.runner, self._timetable = Runner(tell), timetable

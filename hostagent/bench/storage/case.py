@@ -67,9 +67,9 @@ class Case:
     # For each thread.
     queue_depth: int | None = None
     threads: int | None = None
-    # The pinned memory of each thread of `posix`, on the way to a GPU.
+    # The pinned memory of each thread of `posix`, on the way to a GPU. A larger block is read in pieces.
     staging_size: int | None = None
-    # Or, for its reads, pinned memory that the threads share.
+    # Or, for its reads, that of all the threads together.
     ring_size: int | None = None
     # For each folder or GPU.
     processes: int = 1

@@ -65,7 +65,9 @@ class Runner:
     def settle(self, case: Case) -> Case:
         """Choose what the case leaves open."""
         self._check_engine(case)
-        return race(candidates(case, self.works), self._try)
+        # A disk must see the block size that the result names. In memory, a read is only a copy by the CPU.
+        in_memory = all(self.admission.storage(case, place).in_memory for place in case.places)
+        return race(candidates(case, self.works), self._try, in_pieces=in_memory)
 
     def glance(self, case: Case, seconds: float | None, count: int = 1, *, copies_only: bool = False) -> list[Round]:
         """Samples of a settled case that are not verified: for choosing and comparing, never a result."""

@@ -11,7 +11,7 @@ BUCKET_BITS = 5
 NOT_LANDED = 2**64 - 1
 DRIVER_CALLS = (
     *("cuCtxSetCurrent", "cuStreamCreate", "cuStreamSynchronize", "cuStreamQuery", "cuStreamDestroy_v2"),
-    *("cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2"),
+    *("cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", "cuMemcpyBatchAsync"),
 )
 
 
@@ -32,7 +32,7 @@ class Job(ctypes.Structure):
         ("engine", c_char_p),
         ("path", c_char_p),
         *_numbers("open_flags write random submit_singly wait_for_all sqpoll register_buffers"),
-        *_numbers("block file_blocks depth threads slot_blocks slots places ring_slots buffers window"),
+        *_numbers("block file_blocks depth threads slot_blocks slots places pieces buffers window"),
         ("extents", POINTER(Extent)),
         ("host_window", c_uint64),
         ("driver", POINTER(Driver)),

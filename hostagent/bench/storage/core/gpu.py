@@ -54,7 +54,7 @@ class Gpu:
             raise Failure(cause, "`hostagent doctor` gives the fix; --target host measures without the GPU.") from None
         context = ctypes.c_void_p()
         cuda.cuCtxGetCurrent(ctypes.byref(context))
-        self.driver = Driver(context, *(ctypes.cast(cuda[name], ctypes.c_void_p) for name in DRIVER_CALLS))
+        self.driver = Driver(context, *(ctypes.cast(getattr(cuda, name, 0), ctypes.c_void_p) for name in DRIVER_CALLS))
 
     def allocate(self, size: int) -> GpuBuffer:
         return GpuBuffer(size)

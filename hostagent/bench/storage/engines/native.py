@@ -39,13 +39,13 @@ def job_of(case: Case, device: Device | None) -> Job:
         wait_for_all=case.overlap == "sequential",
         sqpoll=case.sqpoll,
         register_buffers=_may_lock(buffer_bytes(case) * len(case.members())),
-        block=case.block_size,
+        block=layout.block,
+        pieces=case.block_size // layout.block,
         depth=layout.depth,
         threads=case.threads,
         slot_blocks=layout.slot_blocks,
         slots=layout.slots,
         places=layout.places,
-        ring_slots=layout.ring_slots,
         driver=ctypes.pointer(device.driver) if device else None,
     )
 
@@ -55,8 +55,8 @@ class Native:
         case = assignment.case
         self._assignment = assignment
         self._device = device
-        self._landed = verify.nothing_landed(window_bytes(case) // case.block_size)
         self._job = job_of(case, device)
+        self._landed = verify.nothing_landed(window_bytes(case) // self._job.block)
         self._job.engine = b"nothing" if assignment.copies_only else case.engine.encode()
         self._job.path, self._job.open_flags = os.fsencode(assignment.path), assignment.open_flags
         self._job.file_blocks = assignment.blocks

@@ -6,6 +6,7 @@ import os
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 from unittest.mock import patch
 
@@ -26,7 +27,11 @@ class _DirectFile(io.RawIOBase):
         self._tensor = torch.frombuffer(buffer.view, dtype=torch.uint8)
         self._pool = pool
         self._block = block_size
-        self._writes: list[Future[None] | None] = [None] * (buffer.size // self._block)
+        # Each block's place in the buffer, as its write ends. Taken in turn, one slow write would hold up all the rest.
+        self._free: SimpleQueue[tuple[int, Future[None] | None]] = SimpleQueue()
+        self._places, self._filling = range(0, buffer.size - block_size + 1, block_size), 0
+        for place in self._places[1:]:
+            self._free.put((place, None))
         self._position = 0
         self.skipped: Iterator[Any] = iter(())
 
@@ -65,35 +70,39 @@ class _DirectFile(io.RawIOBase):
         """The tail is padded to a whole page for O_DIRECT, and the padding cut off again."""
         if tail := self._position % self._block:
             self._send(self._position - tail, tail + -tail % _PAGE)
-        for write in filter(None, self._writes):
-            write.result()
+        for _ in self._places[not tail :]:
+            self._take_free()
         os.ftruncate(self._descriptor, self._position)
         os.fsync(self._descriptor)
 
     def _append(self, count: int, copy: Callable[[int, int, int], object]) -> int:
         done = 0
         while done < count:
-            number, filled = divmod(self._position, self._block)
-            number %= len(self._writes)
-            if write := self._writes[number]:
-                write.result()
+            filled = self._position % self._block
             size = min(count - done, self._block - filled)
-            copy(done, number * self._block + filled, size)
+            copy(done, self._filling + filled, size)
             done += size
             self._position += size
             if filled + size == self._block:
                 self._send(self._position - self._block, self._block)
+                self._filling = self._take_free()
         return count
 
+    def _take_free(self) -> int:
+        place, write = self._free.get()
+        if write:
+            write.result()
+        return place
+
     def _send(self, offset: int, size: int) -> None:
-        number = offset // self._block % len(self._writes)
+        place = self._filling
 
         def write() -> None:
-            written = os.pwrite(self._descriptor, self._buffer.view[number * self._block :][:size], offset)
+            written = os.pwrite(self._descriptor, self._buffer.view[place : place + size], offset)
             if written != size:
                 raise OSError(f"a short write at offset {offset}: {written} of {size} bytes")
 
-        self._writes[number] = self._pool.submit(write)
+        self._pool.submit(write).add_done_callback(lambda done: self._free.put((place, done)))
 
 
 class FastWriter:

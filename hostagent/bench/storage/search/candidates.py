@@ -11,8 +11,7 @@ _MOST_THREADS = 32
 _MOST_BUFFER_BYTES = 768 << 20
 # Enough to fill a fast array, whatever the block size.
 _BYTES_IN_FLIGHT = 64 << 20
-_STAGING_MIB = (2, 3, 6, 8)
-_RING_MIB_A_THREAD = (2, 3)
+_STAGING_KIB = (8192, 3072, 2048, 1536)
 
 
 def usable_cpus(case: Case) -> int:
@@ -34,17 +33,14 @@ def candidates(case: Case, works: Callable[[str], bool]) -> list[Case]:
     return list(dict.fromkeys(found))
 
 
-def staging_candidates(case: Case) -> list[Case]:
+def staging_candidates(case: Case, *, in_pieces: bool = False) -> list[Case]:
     """Larger staging means fewer copies, until it no longer fits the CPU's cache. Only a race finds that edge."""
     if case.engine != "posix" or case.target != "gpu" or case.staging_size or case.ring_size:
         return [case]
-    sizes = sorted(
-        {max(mib << 20, blocks * case.block_size) for mib in _STAGING_MIB for blocks in (1, 2)}, reverse=True
-    )
+    fewest_blocks = (2, 1, 0) if in_pieces else (2, 1)
+    sizes = (max(kib << 10, blocks * case.block_size) for blocks in fewest_blocks for kib in _STAGING_KIB)
     by_layout = {Layout.of(each): each for each in (replace(case, staging_size=size) for size in sizes)}
-    rings = {max(mib << 20, case.block_size * 3 // 2) * (case.threads or 1) for mib in _RING_MIB_A_THREAD}
-    shared = [replace(case, ring_size=size) for size in sorted(rings) if case.op == "read" and case.threads != 1]
-    return [*reversed(by_layout.values()), *shared]
+    return sorted(by_layout.values(), key=buffer_bytes)
 
 
 def _shapes(case: Case, engine: str) -> list[tuple[int, int]]:

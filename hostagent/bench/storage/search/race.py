@@ -14,15 +14,16 @@ _STAGING_MATTERS = 4000
 _WORTH_HAVING = 1.02
 
 
-def race(field: Sequence[Case], speed: Callable[[Case, float], float]) -> Case:
-    """`field` has the lightest first, and `speed` gives MiB/s."""
+def race(field: Sequence[Case], speed: Callable[[Case, float], float], *, in_pieces: bool = False) -> Case:
+    """`field` has the lightest first, and `speed` gives MiB/s. With `in_pieces`, a read may be split."""
     if len(field) == 1 and len(staging_candidates(field[0])) == 1:
         return field[0]
     seconds = min(field[0].seconds, _SECONDS)
     speeds = {case: speed(case, seconds) for case in field}
     blocking = max((case for case in field if case.engine == "posix"), key=speeds.__getitem__, default=None)
     if blocking and speeds[blocking] >= max(_PROMISING * max(speeds.values()), _STAGING_MATTERS):
-        speeds |= {case: speed(case, seconds) for case in staging_candidates(blocking) if case not in speeds}
+        staged = staging_candidates(blocking, in_pieces=in_pieces)
+        speeds |= {case: speed(case, seconds) for case in staged if case not in speeds}
     close = [case for case in speeds if speeds[case] >= _CLOSE * max(speeds.values())]
     # Backwards and for longer, because a cloud disk that has rested is quick for whoever goes first.
     if len(close) > 1:

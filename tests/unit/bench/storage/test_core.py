@@ -94,6 +94,26 @@ def test_a_dropped_copy_is_found(prepare, settings):
     assert engine.wrong_blocks() == 1
 
 
+@pytest.mark.parametrize("op", ["read", "write"])
+@pytest.mark.parametrize("batches", [True, False, None])
+def test_threads_copy_in_batches_where_the_driver_can(prepare, op, batches):
+    engine, _ = prepare(
+        gpu := StandInGpu(batches=batches), op=op, threads=6, block_size=64 << 10, staging_size=256 << 10
+    )
+    assert (engine.run(0, 0).bytes, engine.wrong_blocks()) == (6 * MIB, 0)
+    assert gpu.copies >= 96 and bool(gpu.batches) == bool(batches)
+
+
+@pytest.mark.parametrize("pattern", ["seq", "rand"])
+def test_a_block_larger_than_the_staging_is_read_in_pieces_and_timed_whole(prepare, pattern):
+    engine, _ = prepare(gpu := StandInGpu(), size=8 * MIB, block_size=4 * MIB, staging_size=2 * MIB, pattern=pattern)
+    sample = engine.run(0, 0)
+    assert (sample.bytes, gpu.copies, engine.wrong_blocks()) == (8 * MIB, 16, 0)
+    last = sorted(engine._landed)
+    assert last == list(range(last[0], last[0] + 5 * MIB // 2, MIB // 2)), "the pieces of a block stay together"
+    assert sum(count for _, count in sample.latencies) == 2
+
+
 def test_two_swapped_blocks_are_found_in_a_read(prepare):
     engine, file = prepare(StandInGpu(), size=MIB)
     swap(file, 3, 200, 4096)

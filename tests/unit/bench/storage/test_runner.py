@@ -41,10 +41,11 @@ def test_the_race_varies_the_staging_of_a_runner_up_and_prefers_the_light_in_a_t
     field = candidates(Case(size=1 << 30, target="gpu"), lambda _: True)
 
     def cache_bound(case, _):
-        return 26e3 if case.engine != "posix" else 31e3 if buffer_bytes(case) == 64 << 20 else 24e3
+        return 26e3 if case.engine != "posix" else 31e3 if buffer_bytes(case) == 32 << 20 else 24e3
 
-    winner = race(field, cache_bound)
-    assert (winner.engine, winner.staging_size) == ("posix", 4 << 20)
+    winner = race(field, cache_bound, in_pieces=True)
+    assert (winner.engine, winner.staging_size) == ("posix", 2 << 20)
+    assert race(field, cache_bound).engine == "io_uring", "a disk gets whole blocks"
     assert race(field, lambda case, _: 100 + case.threads / 16) == field[0]
     tried = set()
     race(field, lambda case, _: tried.add(case) or 1500)

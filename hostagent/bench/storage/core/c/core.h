@@ -23,8 +23,11 @@ struct driver {
     int (*stream_wait)(void *stream);
     int (*stream_query)(void *stream);
     int (*stream_destroy)(void *stream);
-    int (*to_device)(u64 device, const void *host, size_t bytes, void *stream);
-    int (*to_host)(void *host, u64 device, size_t bytes, void *stream);
+    int (*to_device)(u64 device, u64 host, size_t bytes, void *stream);
+    int (*to_host)(u64 host, u64 device, size_t bytes, void *stream);
+    /* NULL before CUDA 12.8. */
+    int (*copy_batch)(u64 *to, u64 *from, size_t *bytes, size_t count, void *attributes, size_t *applies_from, size_t attribute_count,
+                      size_t *failed, void *stream);
 };
 
 /* A stretch of an open file. It is whole blocks long, or ends where the file does. */
@@ -48,7 +51,7 @@ struct job {
     u64 write, random, submit_singly, wait_for_all, sqpoll, register_buffers;
     u64 block, file_blocks, depth, threads;
     u64 slot_blocks, slots, places;
-    u64 ring_slots; /* if set, the threads share this many slots, and `places` counts the whole window: see ring.c */
+    u64 pieces; /* this many neighbouring blocks are one of the case's, and are ordered and timed as one */
     u64 buffers, window;
     const struct extent *extents;
     u64 host_window; /* a load is read straight into this host memory */
@@ -71,10 +74,9 @@ struct slot {
     u64 *offsets;
     u64 issued, pending;
     u64 source; /* for a write, where in the window its bytes come from */
-    /* Its own, so that a thread can wait for this slot's copy alone. */
-    void *stream;
-    bool copying;
-    u64 number; /* in the shared ring, or in the load */
+    u64 on_device, bytes;
+    atomic_bool copying;
+    u64 number; /* in the load */
 };
 
 struct request {
@@ -116,19 +118,19 @@ struct worker {
     u64 extent;
     char *buffers;
 
-    struct ring *ring;
+    struct copies *copies;
     struct slot *slots, *filling;
     struct slot **free_slots; /* a queue, so that the oldest copy is the one waited for */
     u64 free_first, free_count, next_place;
     struct request *requests, **idle;
     u64 idle_count;
 
-    u64 first, count, position, left, key;
-    u64 now_ns, bytes;
+    u64 first, count, position, piece, left, key;
+    u64 now_ns, first_piece_ns, bytes;
     u64 histogram[BUCKETS];
 } __attribute__((aligned(128)));
 
-/* Each file calls only those below it: loop, engines, request, slots, ring, worker, pattern. */
+/* Each file calls only those below it: loop, engines, request, slots, copies, worker, pattern. */
 const struct engine *find_engine(const char *name);
 
 void complete(struct worker *, struct request *, ssize_t result);
@@ -139,18 +141,17 @@ void release_slot(struct worker *, struct slot *);
 void finish_copies(struct worker *);
 void close_slots(struct worker *);
 
-bool open_ring(struct worker *);
-struct slot *take_ring_slot(struct worker *);
-void release_ring_slot(struct worker *, struct slot *);
-void finish_ring_copies(struct worker *);
-void close_ring(struct worker *);
+bool open_copies(struct worker *);
+void queue_copy(struct worker *, struct slot *);
+bool await_copy(struct worker *, struct slot *);
+void close_copies(struct worker *);
 
 bool fail(struct worker *, const char *format, ...) __attribute__((format(printf, 2, 3)));
 static inline bool has_failed(const struct worker *w) { return atomic_load_explicit(&w->shared->failed, memory_order_relaxed); }
-bool ends_load(struct worker *, u64 slot_number);
 u64 clock_ns(void);
 u64 cpu_time_ns(void);
 bool cuda(struct worker *, const char *what, int code);
+bool join_context(struct worker *);
 bool create_stream(struct worker *, void **stream);
 
 EXPORT u64 core_shuffle(u64 index, u64 count, u64 key);

@@ -19,6 +19,9 @@ static u64 next_offset(struct worker *w) {
     const struct job *job = w->job;
     u64 index = w->first + w->position;
     if (job->random) index = core_shuffle(index, job->file_blocks, w->key);
+    index = index * job->pieces + w->piece;
+    if (++w->piece < job->pieces) return index * job->block;
+    w->piece = 0;
     if (++w->position == w->count) {
         w->position = 0;
         w->key = pattern_word(w->key, 0);
@@ -60,17 +63,24 @@ static struct request *next_request(struct worker *w) {
     return request;
 }
 
+/* `w->piece` is already that of the next request. */
+static void start_timing(struct worker *w, struct request *request) {
+    w->now_ns = clock_ns();
+    if (w->piece == 1 || w->job->pieces == 1) w->first_piece_ns = w->now_ns;
+    if (!w->piece) request->started_ns = w->first_piece_ns;
+}
+
 static void transfer(struct worker *w) {
     const struct job *job = w->job;
     const struct engine *engine = w->engine;
     u64 deadline = job->duration_ns ? job->began_ns + job->duration_ns : UINT64_MAX;
-    u64 untimed = !engine->advance && job->block < SMALL_BLOCK ? TIMED_ONE_IN - 1 : 0;
+    u64 untimed = !engine->advance && job->pieces == 1 && job->block < SMALL_BLOCK ? TIMED_ONE_IN - 1 : 0;
     for (u64 i = 0; i < job->slots; i++) release_slot(w, &w->slots[i]);
     while (w->left || w->idle_count < job->depth) {
         struct request *request;
         for (u64 batch = 0; batch < job->depth && w->left && (request = next_request(w)); batch++) {
             /* A fixed stride would always time, or never time, the first request of a slot. */
-            if (!untimed || !(pattern_word(0, w->left) & untimed)) request->started_ns = w->now_ns = clock_ns();
+            if (!untimed || !(pattern_word(0, w->left) & untimed)) start_timing(w, request);
             if (!engine->queue(w, request)) return;
             if (job->submit_singly && engine->advance && !engine->advance(w, 0)) return;
         }
@@ -86,7 +96,7 @@ static bool open_worker(struct worker *w) {
     w->first = job->file_blocks * w->number / job->threads;
     w->count = job->file_blocks * (w->number + 1) / job->threads - w->first;
     w->key = pattern_word(job->seed, 0);
-    w->left = job->duration_ns || job->extents ? UINT64_MAX : w->count;
+    w->left = job->duration_ns || job->extents ? UINT64_MAX : w->count * job->pieces;
     /* A timed sample starts somewhere new, so that it does not find the last one's blocks in the disk's cache. */
     w->position = job->duration_ns && !job->extents ? w->key % w->count : 0;
     w->requests = calloc(job->depth, sizeof *w->requests);
@@ -148,7 +158,7 @@ EXPORT void core_run(struct job *job) {
     u64 started = 0;
     struct worker model = {.job = job, .shared = &shared, .engine = engine, .fd = -1};
     if (!engine || !workers || !threads) fail(&model, engine ? "out of memory" : "no such engine");
-    if (job->ring_slots) open_ring(&model);
+    if (job->window) open_copies(&model);
     for (; !shared.failed && started < job->threads; started++) {
         workers[started] = model;
         workers[started].number = started;
@@ -174,7 +184,7 @@ EXPORT void core_run(struct job *job) {
         job->bytes += workers[i].bytes;
         for (u64 bucket = 0; bucket < BUCKETS; bucket++) job->histogram[bucket] += workers[i].histogram[bucket];
     }
-    if (model.ring) close_ring(&model);
+    if (model.copies) close_copies(&model);
     free(workers);
     free(threads);
 }

@@ -1,4 +1,4 @@
-/* A thread's buffers, and their copies to and from the device. */
+/* A thread's buffers. */
 #include "core.h"
 
 #include <stdlib.h>
@@ -7,19 +7,16 @@
 /* Start the copy between the slot and this thread's next place in the window, and return that place. */
 static u64 start_copy(struct worker *w, struct slot *slot, u64 blocks) {
     const struct job *job = w->job;
-    const struct driver *driver = job->driver;
     u64 place = job->extents ? slot->number : w->number * job->places + w->next_place;
-    u64 device = job->window + place * job->slot_blocks * job->block, bytes = blocks * job->block;
     if (++w->next_place == job->places) w->next_place = 0;
-    int code = job->write ? driver->to_host(slot->data, device, bytes, slot->stream)
-                          : driver->to_device(device, slot->data, bytes, slot->stream);
-    slot->copying = cuda(w, "copying", code);
+    slot->on_device = job->window + place * job->slot_blocks * job->block;
+    slot->bytes = blocks * job->block;
+    queue_copy(w, slot);
     return place;
 }
 
 /* All of the slot's requests are done: send a read on, or fetch the next bytes to write. */
 void release_slot(struct worker *w, struct slot *slot) {
-    if (w->ring) return release_ring_slot(w, slot);
     const struct job *job = w->job;
     u64 place = w->number * job->slots + (slot - w->slots);
     if (job->window && (job->write || slot->issued)) place = start_copy(w, slot, job->write ? job->slot_blocks : slot->issued);
@@ -32,19 +29,15 @@ void release_slot(struct worker *w, struct slot *slot) {
     w->free_slots[end < job->slots ? end : end - job->slots] = slot;
 }
 
-static bool await_copy(struct worker *w, struct slot *slot) {
-    bool copying = slot->copying;
-    slot->copying = false;
-    return !copying || cuda(w, "waiting for a copy", w->job->driver->stream_wait(slot->stream));
-}
-
 /* NULL if every slot has requests in flight, at the end of a load, or on failure. */
 struct slot *take_slot(struct worker *w) {
-    if (w->ring) return take_ring_slot(w);
     if (!w->free_count) return NULL;
     struct slot *slot = w->free_slots[w->free_first];
     if (!await_copy(w, slot)) return NULL;
-    if (w->job->extents && ends_load(w, slot->number = w->shared->claimed++)) return NULL;
+    if (w->job->extents && (slot->number = w->shared->claimed++) * w->job->slot_blocks >= w->job->file_blocks) {
+        w->left = 0;
+        return NULL;
+    }
     w->free_count--;
     if (++w->free_first == w->job->slots) w->free_first = 0;
     return slot;
@@ -52,32 +45,26 @@ struct slot *take_slot(struct worker *w) {
 
 bool open_slots(struct worker *w) {
     const struct job *job = w->job;
-    const struct driver *driver = job->driver;
     u64 slot_bytes = job->slot_blocks * job->block;
     w->buffers = (char *)job->buffers + w->number * job->slots * slot_bytes;
     w->slots = calloc(job->slots, sizeof *w->slots);
     w->free_slots = calloc(job->slots, sizeof *w->free_slots);
     if (!w->slots || !w->free_slots) return fail(w, "out of memory");
-    if (driver && !cuda(w, "joining the context", driver->set_context(driver->context))) return false;
+    if (job->driver && !join_context(w)) return false;
     for (u64 i = 0; i < job->slots; i++) {
         struct slot *slot = &w->slots[i];
         slot->data = w->buffers + i * slot_bytes;
         if (!(slot->offsets = calloc(job->slot_blocks, sizeof(u64)))) return fail(w, "out of memory");
-        if (job->window && !w->ring && !create_stream(w, &slot->stream)) return false;
     }
     return true;
 }
 
 void finish_copies(struct worker *w) {
-    if (w->ring) return finish_ring_copies(w);
     for (u64 i = 0; i < w->job->slots; i++) await_copy(w, &w->slots[i]);
 }
 
 void close_slots(struct worker *w) {
-    for (u64 i = 0; w->slots && i < w->job->slots; i++) {
-        if (w->slots[i].stream) w->job->driver->stream_destroy(w->slots[i].stream);
-        free(w->slots[i].offsets);
-    }
+    for (u64 i = 0; w->slots && i < w->job->slots; i++) free(w->slots[i].offsets);
     free(w->slots);
     free(w->free_slots);
 }

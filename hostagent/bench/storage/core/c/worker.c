@@ -27,16 +27,11 @@ bool fail(struct worker *w, const char *format, ...) {
     return false;
 }
 
-/* If the slot lies past the end of a load, this thread has no more to read. */
-bool ends_load(struct worker *w, u64 slot_number) {
-    if (!w->job->extents || slot_number * w->job->slot_blocks < w->job->file_blocks) return false;
-    w->left = 0;
-    return true;
-}
-
 bool cuda(struct worker *w, const char *what, int code) {
     return code == 0 || fail(w, "CUDA error %d while %s", code, what);
 }
+
+bool join_context(struct worker *w) { return cuda(w, "joining the context", w->job->driver->set_context(w->job->driver->context)); }
 
 bool create_stream(struct worker *w, void **stream) {
     return cuda(w, "making a stream", w->job->driver->stream_create(stream, STREAM_NON_BLOCKING));
