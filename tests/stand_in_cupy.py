@@ -55,10 +55,11 @@ def stand_in_cupy(count, spoil=lambda *_: None):
         return lambda *arguments, **options: make(*arguments, **options).view(Array)
 
     return SimpleNamespace(
-        **{name: on_device(getattr(numpy, name)) for name in ("arange", "empty", "empty_like")},
+        **{name: on_device(getattr(numpy, name)) for name in ("arange", "empty", "empty_like", "zeros")},
         asarray=on_device(numpy.array),
         uint64=numpy.uint64,
         dot=dot,
+        ElementwiseKernel=lambda *_: lambda one, other, differs: differs.fill((one != other).any()),
         bitwise_xor=lambda words, key, out: spoilt("pattern", numpy.bitwise_xor(words, key, out=out)),
         get_default_memory_pool=lambda: SimpleNamespace(free_all_blocks=lambda: None),
         cuda=SimpleNamespace(

@@ -45,6 +45,14 @@ class GpuProbe(Probe):
         except Exception as error:
             return [self.failed(explain(error), f"GPU {number}")]
 
+    def same(self, one: Any, other: Any) -> bool:
+        """CuPy's own reductions take ten seconds to compile, or else use a small part of the GPU."""
+        differs = self.cupy.zeros(1, dtype="int32")
+        self.cupy.ElementwiseKernel("T one, T other", "raw int32 differs", "if (one != other) differs[0] = 1")(
+            one, other, differs
+        )
+        return not differs[0]
+
     def rate(self, queue_one: Callable[[], object], seconds: float) -> float:
         """Operations a second. They are queued in batches, so that the GPU does not wait for Python."""
         done, began = 0, time.perf_counter()
@@ -59,7 +67,6 @@ class GpuProbe(Probe):
 
 def _cupy() -> Any:
     os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # as nvidia-smi numbers them
-    os.environ.setdefault("CUPY_ACCELERATORS", "")  # CUB's reductions take ten seconds to compile
     try:
         import cupy
 

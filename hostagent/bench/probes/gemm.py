@@ -34,7 +34,7 @@ class Gemm(gpu.GpuProbe):
         samples, repeats = [], True
         for _ in range(gpu.SAMPLES):
             samples.append(self.rate(multiply, gpu.SECONDS) * 2 * _SIDE**3 / 1e12)
-            repeats &= not (product.view("uint16") != first.view("uint16")).any()
+            repeats &= self.same(product.view("uint16"), first.view("uint16"))
         yield self.measured(
             samples, subject, verified=repeats and self._is_right(first.get()), dtype="fp16", side=_SIDE
         )

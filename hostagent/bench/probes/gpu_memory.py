@@ -28,7 +28,7 @@ class GpuMemory(gpu.GpuProbe):
         self.rate(copy, gpu.SECONDS / 2)
         # A copy reads and writes each byte.
         samples = [self.rate(copy, gpu.SECONDS / 2) * 2 * size / 1e9 for _ in range(gpu.SAMPLES)]
-        copied = not (scratch != pattern).any()
+        copied = self.same(scratch, pattern)
         pieces = self._all_that_is_free(room - 2 * size - size // 2, size)
         holds = all(self._holds(pieces, pattern, scratch, flip) for flip in (0, _ONES))
         yield self.measured(samples, subject, verified=copied and holds)
@@ -46,4 +46,4 @@ class GpuMemory(gpu.GpuProbe):
         for piece, key in zip(pieces, keys, strict=True):
             self.cupy.bitwise_xor(pattern[: piece.size], key, out=piece)
         undone = (self.cupy.bitwise_xor(it, key, out=scratch[: it.size]) for it, key in zip(pieces, keys, strict=True))
-        return not any((words != pattern[: words.size]).any() for words in undone)
+        return all(self.same(words, pattern[: words.size]) for words in undone)
