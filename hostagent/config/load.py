@@ -59,7 +59,7 @@ def read_inventory(path: Path, document: Mapping[str, Any]) -> Inventory:
         raise failure.at(file_label(path)) from None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class HostConfigs:
     """What to send: a configuration for each host's name, and the user's files by their names in the bundle."""
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .selection import Selection
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Run:
     config: HostConfig
     bundle: Path

@@ -12,14 +12,14 @@ from . import templates
 from .host_config import HostConfig
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Layer:
     variables: Mapping[str, Any]
     # The `item` of the step that set these variables, which an inner `each` must not replace.
     bound: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scope:
     """Layers of variables, weakest first, and the other names of a template."""
 

@@ -19,7 +19,7 @@ from .options import Options
 from .ssh.prompts import Prompts
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Rollout:
     options: Options
     # The user's, by their names in the bundle.

@@ -1,7 +1,6 @@
 """What the host is. Each fact is read when it is first used."""
 
 import os
-import platform
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -89,6 +88,8 @@ class Facts:
 
     @cached_property
     def os(self) -> OperatingSystem:
+        import platform  # only a host needs it
+
         release = platform.freedesktop_os_release()
         version = release.get("VERSION_ID", "")
         return OperatingSystem(

@@ -1,6 +1,7 @@
 """What every task shares: flags, one JSON document, exit codes, and errors without a traceback."""
 
 import atexit
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -9,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..base.errors import Failure, explain, nearest
 from ..base.values import show
@@ -49,7 +50,7 @@ def comma_list(name: str, text: object) -> list[str]:
     return items
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Call:
     """One use of a command."""
 
@@ -135,12 +136,20 @@ def _guarded(call: Call, work: Callable[[], int], empty: Mapping[str, Any]) -> i
         return FAILED
     except KeyboardInterrupt:
         fail(call, "interrupted.", empty)
-        atexit._run_exitfuncs()
-        os._exit(FAILED)  # threads may still be waiting on hosts
+        leave(FAILED)  # threads may still be waiting on hosts
     except Exception as error:
         if os.environ.get("HOSTAGENT_DEBUG"):
             raise
         return fail(call, explain(error), empty)
+
+
+def leave(code: int) -> NoReturn:
+    """At once: Python would wait for threads, and take its modules apart."""
+    atexit._run_exitfuncs()
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # closed
+            stream.flush()
+    os._exit(code)
 
 
 def warn(message: str) -> None:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 NO_HOSTS: Mapping[str, Any] = {"hosts": []}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ConfigFlags:
     config: str | None = flag("The configuration file. Default: hostagent.toml.")
     preset: str | None = flag("A ready configuration, such as bench-host.")
@@ -56,7 +56,7 @@ class ConfigFlags:
         return use_extensions(path) if path.exists() and not self.preset else {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class VariableFlags:
     var: Sequence[str] = flag("Override a variable: name=value. Repeatable.", ())
     group: Sequence[str] = flag("The groups of a host that [hosts] does not list.", ())
@@ -65,7 +65,7 @@ class VariableFlags:
         return [group for written in self.group for group in comma_list("group", written)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class SshFlags:
     """Every command that reaches a host has these."""
 
@@ -106,7 +106,7 @@ class SshFlags:
         return [target.name for target in inventory.select(selectors, (), aliases)] if aliases else selectors
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class HostFlags(SshFlags):
     local: bool = flag("Work on this machine, with no SSH.", False)
     parallel: str = flag("Hosts at once. Default: 32.", "32")

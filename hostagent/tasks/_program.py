@@ -7,6 +7,8 @@ import importlib
 import os
 import sys
 
+from ._command import leave
+
 # Invoke's start is a quarter of a run that changes nothing, so these go round it where it would add nothing.
 _IN_A_HURRY = {"provision": "provision", "plan": "provision", "status": "status", "facts": "status", "health": "health"}
 
@@ -25,7 +27,7 @@ def main() -> None:
     if name in _IN_A_HURRY and not _invoke_is_configured():
         command = getattr(importlib.import_module(f"{__package__}.{_IN_A_HURRY[name]}"), name)
         if (given := command.read_plain(words)) is not None:
-            sys.exit(command.run(given, dry=False))
+            leave(command.run(given, dry=False))
     from . import _invoke
 
     _invoke.main()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ..engine.outcome import HostOutcome
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class StepFlags:
     only: str | None = flag("Step ids or globs, comma-separated. Their watchers and captures run too.")
     skip: str | None = flag("Step ids or globs to leave out.")
@@ -30,17 +30,17 @@ class StepFlags:
         return {"selection": select(configs, config.roles, self.only, self.skip)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ProvisionFlags(StepFlags):
     drain: bool = flag("Take each host that would change out of service meanwhile, --parallel at a time.", False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ReleaseFlags:
     release: str = flag("The Debian release, by name or number. Default: bookworm.", "bookworm")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class RehearseFlags(ReleaseFlags):
     like: str | None = flag("A host of [hosts], whose name, groups and variables the throwaway host takes.")
     verbose: bool = flag("Show every diff and line of output.", False)

@@ -126,7 +126,7 @@ class Resume(Drain):
     mended: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Session:
     events: Events
     bundle: Path

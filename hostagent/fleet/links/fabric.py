@@ -13,6 +13,7 @@ class Fabric(Link):
         with contextlib.ExitStack() as resources:
             wire = resources.enter_context(contextlib.closing(Wire(settings)))
             # Only now, so that the first host's sshd starts while Paramiko is being imported.
+            from ..ssh import quick_import  # noqa: F401
             from ..ssh.client import BROKEN, open_channel
             from ..ssh.host_keys import HostKeyPolicy
             from ..ssh.login import Login

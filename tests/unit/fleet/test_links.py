@@ -1,4 +1,6 @@
 import contextlib
+import subprocess
+import sys
 
 import pytest
 
@@ -13,3 +15,15 @@ def test_a_host_that_takes_nothing_does_not_hold_the_sender_for_ever(mocker):
         with pytest.raises(BrokenPipeError):
             link.send(bytes(1 << 20))
         link.cut()
+
+
+def test_invoke_is_imported_without_mock_and_still_works():
+    script = """
+import sys
+from hostagent.fleet.ssh import quick_import, client
+assert "unittest.mock" not in sys.modules
+import invoke
+(context := invoke.MockContext(run="said")).run("anything")
+context.run.assert_called_once_with("anything")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
