@@ -4,29 +4,36 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
-from .base.errors import Failure, Missing
-from .base.retry import Transient
-from .base.values import AbsolutePath, Bundled, ByteCount, Mode, Parsed, Size, SourceFile, TemplateFile
-from .cloud import Cloud
-from .engine.host import Host
-from .engine.role import Change, Require, Role, Watched
-from .system.commands import CommandFailed, Completed
-
 if _typing.TYPE_CHECKING:
+    from .base.errors import Failure, Missing
+    from .base.retry import Transient
+    from .base.values import AbsolutePath, Bundled, ByteCount, Mode, Parsed, Size, SourceFile, TemplateFile
     from .bench.measurement import Measurement
     from .bench.probes import Probe
+    from .cloud import Cloud
+    from .engine.host import Host
+    from .engine.role import Change, Require, Role, Watched
     from .fleet.links import Link, ProcessLink
     from .health.checks import Check, Finding
     from .health.workers import Worker
+    from .system.commands import CommandFailed, Completed
 
-# Imported when first used: most runs need none of them, and a startup script has no room for all.
-_SEAMS = {
-    **dict.fromkeys(["Check", "Finding"], ".health.checks"),
-    **dict.fromkeys(["Link", "ProcessLink"], ".fleet.links"),
-    "Measurement": ".bench.measurement",
-    "Probe": ".bench.probes",
-    "Worker": ".health.workers",
+# Imported when first used: most runs need only some, and a startup script has no room for all.
+_NAMES = {
+    ".base.errors": "Failure Missing",
+    ".base.retry": "Transient",
+    ".base.values": "AbsolutePath Bundled ByteCount Mode Parsed Size SourceFile TemplateFile",
+    ".bench.measurement": "Measurement",
+    ".bench.probes": "Probe",
+    ".cloud": "Cloud",
+    ".engine.host": "Host",
+    ".engine.role": "Change Require Role Watched",
+    ".fleet.links": "Link ProcessLink",
+    ".health.checks": "Check Finding",
+    ".health.workers": "Worker",
+    ".system.commands": "CommandFailed Completed",
 }
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
 __all__ = [
     "AbsolutePath",
@@ -59,9 +66,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name not in _SEAMS:
+    if name not in _MODULES:
         raise AttributeError(f"module 'hostagent' has no attribute {name!r}")
-    return getattr(_importlib.import_module(_SEAMS[name], __name__), name)
+    return getattr(_importlib.import_module(_MODULES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]
 
 
 # A checkout keeps roles/ and systemd/ beside this package; the wheel and the bundle keep them inside it.

@@ -7,8 +7,6 @@ import importlib
 import os
 import sys
 
-from ._command import leave
-
 # Invoke's start is a quarter of a run that changes nothing, so these go round it where it would add nothing.
 _IN_A_HURRY = {"provision": "provision", "plan": "provision", "status": "status", "facts": "status", "health": "health"}
 
@@ -27,6 +25,8 @@ def main() -> None:
     if name in _IN_A_HURRY and not _invoke_is_configured():
         command = getattr(importlib.import_module(f"{__package__}.{_IN_A_HURRY[name]}"), name)
         if (given := command.read_plain(words)) is not None:
+            from ._command import leave
+
             leave(command.run(given, dry=False))
     from . import _invoke
 

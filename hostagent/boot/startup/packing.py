@@ -9,7 +9,7 @@ import tokenize
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
-from ... import _SEAMS
+from ... import _MODULES
 
 Sources = Mapping[str, bytes]
 
@@ -44,8 +44,8 @@ def _imports(name: str, source: bytes) -> list[str]:
             package = name.split("/")[: -node.level] if node.level else []
             module = "/".join([*package, *(node.module.split(".") if node.module else [])])
             modules += [module, *(f"{module}/{alias.name}" for alias in node.names)]
-            seams = (_SEAMS[alias.name] for alias in node.names if module == "hostagent" and alias.name in _SEAMS)
-            modules += [f"hostagent{seam}".replace(".", "/") for seam in seams]
+            lazy = (_MODULES[alias.name] for alias in node.names if module == "hostagent" and alias.name in _MODULES)
+            modules += [f"hostagent{each}".replace(".", "/") for each in lazy]
     return modules
 
 

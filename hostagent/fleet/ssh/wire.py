@@ -13,6 +13,16 @@ from ..errors import NotAnswering, NotReady, Unreachable
 from .settings import PASSING_TROUBLE, SshSettings
 
 
+class _PromptSocket(socket.socket):
+    """After a login, sshd holds a packet back until its last is acknowledged, which Linux puts off for 40 ms."""
+
+    def recv(self, size: int, flags: int = 0, /) -> bytes:
+        data = super().recv(size, flags)
+        if hasattr(socket, "TCP_QUICKACK"):
+            self.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)  # the kernel switches it off again
+        return data
+
+
 class Wire:
     def __init__(self, settings: SshSettings) -> None:
         self.settings = settings
@@ -33,7 +43,8 @@ class Wire:
         settings = self.settings
         direct = socket.create_connection((settings.get("hostname"), settings.port), settings.connect_seconds)
         direct.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return direct
+        (prompt := _PromptSocket(fileno=direct.detach())).settimeout(settings.connect_seconds)
+        return prompt
 
     def _through(self, command: str) -> socket.socket:
         ours, theirs = socket.socketpair()
