@@ -33,7 +33,7 @@ def _seconds(folder: Path) -> float:
 
 
 def _peak_mib(folder: Path) -> int:
-    """Of all its processes, with a shared page counted once. Looking slows a large one down, so this run is not timed."""
+    """Of all its processes, with a shared page counted once. Looking slows it down, so this run is not timed."""
     process, peak = psutil.Popen(_command(folder), stdout=subprocess.DEVNULL), 0
     while process.poll() is None:
         with suppress(psutil.Error):
