@@ -22,10 +22,6 @@ _LARGEST_KEY = 4 << 20
 _HEAD = "# Written by hostagent's `apt_repo` role.\n"
 
 
-def _on_host(location: str) -> bool:
-    return location.startswith("/") or "://" in location
-
-
 @dataclass(frozen=True, kw_only=True)
 class AptRepo(Role):
     """Keep an apt repository, trusted through its own key alone, and its pins.
@@ -44,7 +40,7 @@ class AptRepo(Role):
     """Default: `main`, or none for a flat repository."""
     architectures: tuple[str, ...] = ()
     """Default: all that the host has."""
-    key: Annotated[str, Bundled(unless=_on_host)] | None = None
+    key: Annotated[str, Bundled(unless=urls.is_on_host)] | None = None
     """The signing key, armoured or binary: a file of yours, a path on the host, or a URL. A URL is read again only
     when the fingerprints change or /etc/apt/keyrings/NAME.gpg is removed."""
     fingerprint: str | tuple[str, ...] = ()
@@ -205,8 +201,5 @@ class AptRepo(Role):
 
 
 def _fetch(host: Host, url: str) -> bytes:
-    data = b""
     with host.open_url(url) as body:
-        while len(data) < _LARGEST_KEY and (chunk := body.read()):
-            data += chunk
-    return data
+        return body.read(_LARGEST_KEY)

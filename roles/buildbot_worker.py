@@ -152,7 +152,7 @@ class BuildbotWorker(Role):
             at_boot=AT_BOOT,
             admitted=buildbot.admitted_mark(unit),
             environment=_environment_file(unit),
-            runtime=worker_health.runtime_folder(unit),
+            runtime=unit.removesuffix(".service"),
             venv=venv,
             stop_timeout=self.stop_timeout,
             options={key: re.sub(r"%(?![A-Za-z%])", "%%", value) for key, value in self.unit_options.items()},

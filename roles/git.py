@@ -10,7 +10,6 @@ from hostagent import AbsolutePath, Change, CommandFailed, Completed, Failure, H
 
 from ._support.files import unfinished, urls
 from ._support.files.folder_user import folder_user, handover, user_above
-from .directory import Directory
 
 # The commit that this role last checked out.
 _OURS = "refs/hostagent/checked-out"
@@ -154,8 +153,7 @@ class Git(Role):
             raise Failure(f"{self.path} has local commits.", f"They were left alone. Push them, or check out {_OURS}.")
 
     def _clone(self, host: Host, user: str) -> None:
-        for change in Directory(path=self.path, owner=user).changes(host):
-            change.action()
+        host.files.make_folder(self.path, uid=host.uid(user))
         with unfinished.working_in(host, self.path):
             self._init(host)
         self._check_out(host)

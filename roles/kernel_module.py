@@ -106,7 +106,8 @@ class KernelModule(Role):
         if fixed and built_in:
             raise Failure(f"{self.name} is built in.", f"Put {self._module}.{fixed[0]}= on the kernel's command line.")
         if not kernel.awaits_reboot(host, self._module) and fixed:
-            yield kernel.reboot_request(host, self._module, f"{self.name} reads {', '.join(fixed)} only as it loads")
+            why = f"{self.name} reads {', '.join(fixed)} only as it loads"
+            yield Change(f"ask for a reboot, because {why}", partial(kernel.ask_for_reboot, host, self._module, why))
         if not built_in:
             yield from self._saved(host)
 

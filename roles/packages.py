@@ -84,7 +84,7 @@ class Packages(Role):
         if lacking or (optional and not apt.lists_cover_sources()):
             yield Change("refresh the package lists", partial(host.retry, apt.refresh))
         # Before anything is purged, so that a misspelt name leaves the host as it was.
-        entries = _available(apt, lacking, optional) if apt.lists_cover_sources() else [*lacking, *optional]
+        entries = list(_resolve(apt, lacking, optional)) if apt.lists_cover_sources() else [*lacking, *optional]
 
         if unwanted := self._unwanted(database):
             yield Change(f"purge {', '.join(unwanted)}", partial(self._purge, apt, unwanted))
@@ -160,12 +160,9 @@ class Packages(Role):
 
     def _install(self, apt: Apt, entries: Sequence[str]) -> None:
         apt.refresh()
-        names = _resolve(apt, entries)
-        if None in names.values():
-            raise _no_candidate(apt, [entry for entry in entries if not names[entry]])
+        chosen = _resolve(apt, entries).values()
         options = ["--no-remove", "--install-recommends" if self.recommends else "--no-install-recommends"]
         options += ["--allow-downgrades"] if any("=" in entry for entry in entries) else []
-        chosen = [name for name in names.values() if name]
         if {Name.parse(entry).qualified for entry in self.hold} & {name.qualified for name in chosen}:
             options.append("--allow-change-held-packages")
         apt.get("install", *options, *map(str, chosen))
@@ -194,23 +191,20 @@ def _lacking(apt: Apt, database: Database, entries: Sequence[str]) -> list[str]:
     return [entry for entry in absent if virtual.isdisjoint(parse_choices(entry))]
 
 
-def _available(apt: Apt, required: list[str], optional: list[str]) -> list[str]:
-    names = _resolve(apt, [*required, *optional])
-    if unknown := [entry for entry in required if not names[entry]]:
-        raise _no_candidate(apt, unknown)
-    if skipped := [entry for entry in optional if not names[entry]]:
-        apt.host.note(f"optional, and not available on {apt.host.facts.os.name}: {', '.join(skipped)}")
-    return [entry for entry, name in names.items() if name]
-
-
-def _resolve(apt: Apt, entries: Sequence[str]) -> dict[str, Name | None]:
-    """For each entry, the first of its choices that apt can install."""
+def _resolve(apt: Apt, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, Name]:
+    """For each entry that is on offer, the first of its choices that apt can install."""
+    entries = [*required, *optional]
     offers = apt.offers([name for entry in entries for name in parse_choices(entry)])
 
     def first(choices: list[Name]) -> Name | None:
         return next(filter(None, (_installable(apt, name, offers[name]) for name in choices if name in offers)), None)
 
-    return {entry: first(parse_choices(entry)) for entry in entries}
+    names = {entry: name for entry in entries if (name := first(parse_choices(entry)))}
+    if unknown := [entry for entry in required if entry not in names]:
+        raise _no_candidate(apt, unknown)
+    if skipped := [entry for entry in optional if entry not in names]:
+        apt.host.note(f"optional, and not available on {apt.host.facts.os.name}: {', '.join(skipped)}")
+    return names
 
 
 def _installable(apt: Apt, name: Name, offer: Offer) -> Name | None:

@@ -10,6 +10,7 @@ from ._support.disks import fstab, mounting
 from ._support.files.ownership import attributes, differences
 
 _OWN_PARAMETERS = {"size": "size", "uid": "owner", "gid": "group", "mode": "mode"}
+_KEPT_FROM_LIVE = *mounting.OPPOSITES, "size", "nr_inodes"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +45,8 @@ class Tmpfs(Role):
         listed = fstab.find(fstab.read(host), path)
         if listed and listed.type != "tmpfs":
             raise Failure(f"/etc/fstab mounts {listed.source} ({listed.type}) at {path}.", "Remove that line first.")
-        options = self._options(host, listed, found)
         mount = next((mount for mount in host.mounts() if mount.path == path and mount.type == "tmpfs"), None)
+        options = self._options(host, listed, found, mount.options if mount else ())
         if found and mount:
             dropped = set(listed.options if listed else ()) - set(options)
             wrong = mounting.undoing(dropped, mount.options)
@@ -67,14 +68,16 @@ class Tmpfs(Role):
     def _extra_options(self) -> list[str] | None:
         return None if self.options is None else mounting.split_options(self.options)
 
-    def _options(self, host: Host, listed: fstab.Entry | None, found: os.stat_result | None) -> tuple[str, ...]:
+    def _options(
+        self, host: Host, listed: fstab.Entry | None, found: os.stat_result | None, live: tuple[str, ...]
+    ) -> tuple[str, ...]:
         """What fstab should say. Whatever the step leaves out stays as fstab has it, or else as it is now."""
         if listed:
             options = {_key(option): option for option in listed.options}
         elif found:
             options = {"mode": f"mode={stat.S_IMODE(found.st_mode):04o}"}
             options |= {key: f"{key}={id}" for key, id in (("uid", found.st_uid), ("gid", found.st_gid)) if id}
-            options |= _live_options(host, os.path.realpath(self.path))
+            options |= {_key(option): option for option in live if _key(option) in _KEPT_FROM_LIVE}
         else:
             options = {}
         if (extra := self._extra_options()) is not None:
@@ -87,15 +90,6 @@ class Tmpfs(Role):
 
 def _key(option: str) -> str:
     return option.partition("=")[0]
-
-
-def _live_options(host: Host, path: str) -> dict[str, str]:
-    live = [
-        option for mount in host.mounts() if (mount.path, mount.type) == (path, "tmpfs") for option in mount.options
-    ]
-    return {
-        _key(option): option for option in live if option in mounting.OPPOSITES or _key(option) in ("size", "nr_inodes")
-    }
 
 
 def _in_effect(option: str, live: tuple[str, ...]) -> bool:

@@ -13,9 +13,8 @@ from typing import Annotated
 
 from hostagent import AbsolutePath, Bundled, Change, CommandFailed, Failure, Host, Missing, Role, Transient
 
-from ._support.files import unfinished
+from ._support.files import unfinished, urls
 from ._support.files.folder_user import folder_user, handover
-from .directory import Directory
 
 _BUNDLES = ("/var/lib/hostagent/bundles/", "/var/lib/hostagent/bootstrap/")
 _PLAIN = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*)\s*(?:==\s*([0-9]+(?:\.[0-9]+)*))?")
@@ -25,13 +24,9 @@ _NETWORK_TROUBLE = re.compile(
 )
 
 
-def _on_host(location: str) -> bool:
-    return location.startswith("/") or "://" in location
-
-
 def _nested_files(requirements: str) -> list[str]:
     named = re.findall(r"^\s*(?:-[rc]\s*|--(?:requirement|constraint)[= ]\s*)(\S+)", requirements, re.MULTILINE)
-    return [name for name in named if not _on_host(name)]
+    return [name for name in named if not urls.is_on_host(name)]
 
 
 def _with_nested(requirements: Iterable[str]) -> list[str]:
@@ -59,7 +54,7 @@ class Venv(Role):
     """The interpreter that it is made from. Default for a new one: `python3`."""
     packages: tuple[str, ...] = ()
     """What pip should install, such as `"buildbot-worker==4.3.0"`."""
-    requirements: tuple[Annotated[str, Bundled(unless=_on_host, companions=_nested_files)], ...] = ()
+    requirements: tuple[Annotated[str, Bundled(unless=urls.is_on_host, companions=_nested_files)], ...] = ()
     """Requirements files: a relative path is yours, an absolute one is on the host, or a URL."""
     owner: str | None = None
     """Who owns the environment and runs pip. Default: whoever owns the folder now. For a new one, the user whose
@@ -127,9 +122,9 @@ class Venv(Role):
                 return False
         record = host.recall(f"venv {self.path}") or {"installed": {}, "requests": []}
         intact = record["installed"].items() <= installed.items()
-        return intact and ((all(matches) and not self.requirements) or self._request(host) in record["requests"])
+        return intact and ((all(matches) and not self.requirements) or self._request() in record["requests"])
 
-    def _request(self, host: Host) -> str:
+    def _request(self) -> str:
         parts = [*self.packages, *(location for location in self.requirements if "://" in location)]
         parts += [Path(path).read_text(errors="replace") for path in _with_nested(self.requirements)]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
@@ -137,8 +132,7 @@ class Venv(Role):
     def _create(self, host: Host, python: str) -> None:
         if not host.run([python, "-Ic", "import ensurepip"], check=False).ok:
             raise Missing(f"{python} cannot make a virtual environment.", "Install python3-venv in an earlier step.")
-        for change in Directory(path=self.path, owner=self._user(host)).changes(host):
-            change.action()
+        host.files.make_folder(self.path, uid=host.uid(self._user(host)))
         if not host.files.stat(f"{self.path}/pyvenv.cfg"):
             # First, so that the next run knows a half-made environment for what it is.
             host.files.write(f"{self.path}/pyvenv.cfg", "", uid=host.uid(self._user(host)))
@@ -180,7 +174,7 @@ class Venv(Role):
             shutil.rmtree(staging, ignore_errors=True)
         before, installed = host.recall(f"venv {self.path}"), self._installed(host)
         still_met = before["requests"] if before and before["installed"].items() <= installed.items() else []
-        requests = [*still_met[-20:], self._request(host)]
+        requests = [*still_met[-20:], self._request()]
         host.remember(f"venv {self.path}", {"installed": installed, "requests": requests})
 
     def _pip_install(self, host: Host, arguments: list[str]) -> None:

@@ -1,7 +1,8 @@
 """Errors that users see: a cause and a fix."""
 
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class Failure(Exception):
@@ -24,6 +25,15 @@ class Failure(Exception):
 
 class Missing(Failure):
     """The host lacks something that an earlier step may yet make. `plan` reports that; `provision` fails."""
+
+
+@contextmanager
+def failures_at(place: str) -> Iterator[None]:
+    """A failure inside the block says that it happened at `place`."""
+    try:
+        yield
+    except Failure as failure:
+        raise failure.at(place) from None
 
 
 _FIXES = {

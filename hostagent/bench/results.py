@@ -58,8 +58,8 @@ def save(document: Document, path: Path) -> Path:
     return path
 
 
-def prune(folder: Path, kept: int = KEPT) -> None:
-    for path in own_files(folder)[:-kept]:
+def prune(folder: Path) -> None:
+    for path in own_files(folder)[:-KEPT]:
         path.unlink()
 
 

@@ -30,11 +30,8 @@ def fetch(url: str, vet: Vet, store: str = BUNDLES) -> tuple[str, dict[str, Any]
     os.makedirs(store, mode=0o700, exist_ok=True)
     with tempfile.TemporaryFile(dir=store) as file:
         retry(lambda: _download(url, file), 5, outcome.say)
-        label, checksum = _take_label(file), hashlib.sha256()
-        file.seek(0)
-        while chunk := file.read(1 << 20):
-            checksum.update(chunk)
-        vet(public_form(url), checksum.hexdigest(), label)
+        label = _take_label(file)
+        vet(public_form(url), checksum_of(file), label)
         try:
             with zipfile.ZipFile(file) as archive:
                 archive.getinfo("recipe.json"), archive.getinfo(_START)
@@ -43,6 +40,14 @@ def fetch(url: str, vet: Vet, store: str = BUNDLES) -> tuple[str, dict[str, Any]
             raise Failure(
                 f"{public_form(url)} is not a whole bundle.", "Upload what `hostagent bundle` writes."
             ) from None
+
+
+def checksum_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    whole = hashlib.sha256()
+    while chunk := file.read(1 << 20):
+        whole.update(chunk)
+    return whole.hexdigest()
 
 
 def _download(url: str, file: IO[bytes]) -> None:

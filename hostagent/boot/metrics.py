@@ -137,8 +137,7 @@ def write_metrics(complain: Callable[[str], None]) -> None:
     """Write the textfile, and the host's standing beside its results. Trouble here never fails a run."""
     try:
         samples: list[Sample] = [*_of_run(run)] if (run := last_run(STATE)) else []
-        default = _EXPORTERS_FOLDER if _EXPORTERS_FOLDER.is_dir() else STATE
-        folder = default
+        folder = _EXPORTERS_FOLDER if _EXPORTERS_FOLDER.is_dir() else STATE
         if health := record_file.read().get("health"):
             samples += _of_health(health)
         if _REQUEST.exists():
@@ -149,7 +148,7 @@ def write_metrics(complain: Callable[[str], None]) -> None:
                 found = standing.standing(installed, lambda _: None)
                 stored.save(RESULTS / standing.FILE, found.document(), 0o644)
                 samples += _of_standing(found, installed.request)
-                folder = Path(installed.metrics_dir or default)
+                folder = Path(installed.metrics_dir or folder)
         Files().write(str(folder / FILE), metrics_text(samples), mode=0o644)
         for other in {_EXPORTERS_FOLDER.resolve(), STATE.resolve()} - {folder.resolve()}:
             (other / FILE).unlink(missing_ok=True)

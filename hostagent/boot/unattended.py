@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import Failure, explain, headline
+from ..base.errors import Failure, explain, failures_at, headline
 from ..base.paths import STATE
 from ..base.retry import retry
 from ..base.store import hold
@@ -68,10 +68,8 @@ def _has_moved_on(request: Request, copy: BootstrapCopy) -> bool:
 
 def _own_config(request: Request, bundle: Path) -> HostConfig:
     written = stored.load(bundle / recipe.FILE, recipe.SCHEMA) or {}
-    try:
+    with failures_at("the instance's metadata cannot be read"):
         settings = retry(lambda: instance_settings(recipe.METADATA_PREFIX), 5, outcome.say)
-    except Failure as failure:
-        raise failure.at("the instance's metadata cannot be read") from None
     config, commit = recipe.config_from(written, request["identity"], settings), str(request.get("commit"))
     config.revision["commit"] = commit if re.fullmatch(r"[0-9a-f]{40,64}", commit) else None
     return config

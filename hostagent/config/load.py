@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base import store
-from ..base.errors import Failure, nearest
+from ..base.errors import Failure, failures_at, nearest
 from ..base.registry import use_extensions
 from ..base.values import show
 from ..engine.host_config import HostConfig, portable
@@ -43,7 +43,7 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def read_inventory(path: Path, document: Mapping[str, Any]) -> Inventory:
-    try:
+    with failures_at(file_label(path)):
         inventory = Inventory.read(document)
         if (name := document.get("inventory")) is not None:
             from .ansible import read_ansible
@@ -55,8 +55,6 @@ def read_inventory(path: Path, document: Mapping[str, Any]) -> Inventory:
                 raise Failure(f"both [hosts] and {name} list {twice[0]}.", "Keep each host in one of them.")
             inventory.add(brought)
         return inventory
-    except Failure as failure:
-        raise failure.at(file_label(path)) from None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..base.errors import Failure
+from ..base.errors import Failure, failures_at
 from ..base.values import as_typed, convert, show
 from ..engine.templates import check_syntax, is_number, with_numbers_as_typed
 
@@ -19,12 +19,10 @@ def typed(overrides: Mapping[str, str], layers: Sequence[Mapping[str, Any]], sou
     """Each value, read as the type of its weakest definition."""
     values = {}
     for name, text in overrides.items():
-        try:
+        with failures_at(source + name):
             check_syntax(text)
             default = next((layer[name] for layer in layers if layer.get(name) is not None), "")
             values[name] = with_numbers_as_typed(_like(default, text))
-        except Failure as failure:
-            raise failure.at(source + name) from None
     return values
 
 

@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
-from ..base.errors import Failure, explain
+from ..base.errors import Failure, explain, failures_at
 from ..base.paths import bundled_name
 from ..base.values import Bundled, convert, parameters
 from ..engine.host_config import HostConfig
@@ -147,12 +147,9 @@ class Preflight:
         self.files[name] = found
         if kind.template:
             text = self._add_template(folder, os.path.dirname(path), found)
-            try:
-                with contextlib.suppress(_NeedsHost, *([] if certain else [Failure])):
-                    _check_each_expression(text, scope)
-                    scope.with_variables({}, _folder=str(found.parent)).render_text(text)
-            except Failure as failure:
-                raise failure.at(str(found)) from None
+            with failures_at(str(found)), contextlib.suppress(_NeedsHost, *([] if certain else [Failure])):
+                _check_each_expression(text, scope)
+                scope.with_variables({}, _folder=str(found.parent)).render_text(text)
         for companion in kind.companions(read_text(found)) if kind.companions and not known else ():
             self._add_file(folder, scope, certain, os.path.join(os.path.dirname(path), companion), kind)
         return str(found)
@@ -179,7 +176,7 @@ class Preflight:
         self._followed.add(key)
         is_new = found not in self.templates
         text = self.templates[found] = read_text(found)
-        try:
+        with failures_at(str(found)):
             if ansible or "{%" in text:
                 from ..engine import jinja
 
@@ -190,8 +187,6 @@ class Preflight:
                         self._add_template(folder, beside, included, ansible)
             else:
                 self.used_variables |= check_syntax(text)
-        except Failure as failure:
-            raise failure.at(str(found)) from None
         if is_new and not ansible and (comment := _JINJA_COMMENT.search(text)):
             line = text.count("\n", 0, comment.start()) + 1
             fix = "For a comment that does not, write {% if false %} ... {% endif %}."

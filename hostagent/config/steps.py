@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import Failure, nearest
+from ..base.errors import Failure, failures_at, nearest
 from ..base.values import is_required, parameters, show
 from ..engine.loader import STEP_KEYS, RoleLoader
 from ..engine.secrets.references import check_reference
@@ -49,14 +49,12 @@ class StepReader:
 
     def read(self, path: Path, document: dict[str, Any], outer: tuple[Path, ...] = ()) -> list[Step]:
         document = with_numbers_as_typed(document)
-        try:
+        with failures_at(file_label(path)):
             self.used_variables |= check_syntax(table(document.get("vars", {}), "[vars]"))
             self.used_variables |= _check_secrets(table(document.get("secrets", {}), "[secrets]"))
             written = document.get("step", [])
             if not isinstance(written, list):
                 raise Failure("`step` is one table.", "Start each step with [[step]], in double brackets.")
-        except Failure as failure:
-            raise failure.at(file_label(path)) from None
         steps: list[Step] = []
         ids: set[str] = set()
         for number, entry in enumerate(written, 1):
@@ -65,7 +63,7 @@ class StepReader:
         return steps
 
     def _step(self, entry: Any, place: str, path: Path, outer: tuple[Path, ...], ids: set[str]) -> Step:
-        try:
+        with failures_at(place):
             step = self._common_keys(table(entry, "the step"), ids)
             step["place"] = place
             if "role" in entry:
@@ -76,8 +74,6 @@ class StepReader:
                 document = self._documents.get(included) or read_toml(included)
                 if included.parent != PRESETS:
                     table(document, "an included file", _INCLUDED_TABLES)
-        except Failure as failure:
-            raise failure.at(place) from None
         if "include" in entry:
             step |= {"subject": entry["include"], "steps": self.read(included, document, (*outer, path))}
         if "id" in step:
@@ -141,11 +137,9 @@ def _mistyped_key(name: str) -> list[str]:
 
 def _check_secrets(references: dict[str, Any]) -> set[str]:
     for name, reference in references.items():
-        try:
+        with failures_at(f"the secret `{name}`"):
             if not (isinstance(reference, str) and is_template(reference)):
                 check_reference(reference)
-        except Failure as failure:
-            raise failure.at(f"the secret `{name}`") from None
     return check_syntax(references)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,6 @@ class RoleLoader:
 
     def __init__(self, user_folder: Path | None = None) -> None:
         self._packages = dict.fromkeys(names_in(paths.BUILT_IN_ROLES), "hostagent.roles")
-        self._loaded: dict[str, type[Role]] = {}
         self._main_folder = user_folder
         self._folders: list[Path] = []
         # The user's files, by their names in the one folder that a host has.
@@ -48,7 +48,7 @@ class RoleLoader:
             if other != (self._main_folder or folder) / name and other.read_bytes() != path.read_bytes():
                 raise Failure(f"{path} and {other} have the same name, and differ.", "Rename one of them.")
         self._folders.append(folder)
-        package, self._loaded = package_of([*self._folders, paths.BUILT_IN_ROLES]), {}
+        package = package_of([*self._folders, paths.BUILT_IN_ROLES])
         self._packages |= {name: package for each in self._folders for name in names_in(each)}
 
     def names(self) -> list[str]:
@@ -57,11 +57,10 @@ class RoleLoader:
     def load(self, name: str) -> type[Role]:
         if name not in self._packages:
             raise Failure(f"there is no role `{name}`.", nearest(name, self._packages))
-        if name not in self._loaded:
-            self._loaded[name] = _import_role(self._packages[name], name)
-        return self._loaded[name]
+        return _import_role(self._packages[name], name)
 
 
+@cache
 def _import_role(package: str, name: str) -> type[Role]:
     file, role = f"roles/{name}.py", class_in(package, name, Role)
     if "__dataclass_fields__" not in vars(role):

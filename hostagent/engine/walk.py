@@ -4,7 +4,7 @@ import importlib
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,6 +39,9 @@ class _Context:
     includes: tuple[str, ...] = ()
     # Whether --only names the step, or an include around it.
     chosen: bool = False
+
+    def tolerating(self) -> AbstractContextManager[None]:
+        return suppress(_Reported) if self.warn else nullcontext()
 
 
 @dataclass
@@ -151,7 +154,7 @@ class Engine:
         elif not (chosen := self._selected(step, step_id, context)):
             self._leave_out(step, context, step_id)
         elif role:
-            with self._tolerating(context):
+            with context.tolerating():
                 self._run_watcher(step, role, step_id, context)
         else:
             self._walk(step["steps"], replace(chosen, includes=(*context.includes, step_id)))
@@ -189,7 +192,7 @@ class Engine:
             self._ledger.unrun(step, failed=bool(error))
         for watched in self._debts_watched(step, context):
             self._watchers.setdefault(watched, set()).add(step_id)
-        with self._tolerating(context), self._reporting(step_id, step.get("role", "include"), context) as outcome:
+        with context.tolerating(), self._reporting(step_id, step.get("role", "include"), context) as outcome:
             if error:
                 raise error
             outcome.skipped = True
@@ -300,14 +303,6 @@ class Engine:
                 raise (error if from_child else _Reported(f"{step_id}: {explain(error)}")) from None
             self._change(Change(f"depends on earlier steps: {error.cause}", lambda: None), context, outcome)
         end("changed" if outcome.changed else "skipped" if outcome.skipped else "ok")
-
-    @contextmanager
-    def _tolerating(self, context: _Context) -> Iterator[None]:
-        try:
-            yield
-        except _Reported:
-            if not context.warn:
-                raise
 
     def _locator(self, step: Step) -> Callable[[str, Bundled], str]:
         def locate(path: str, kind: Bundled) -> str:

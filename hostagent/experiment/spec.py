@@ -37,13 +37,16 @@ _PLACEMENT = ("resources", "hosts", "image", "queue", "price_per_hour")
 
 def read_table(kind: type[_Table], written: object, name: str) -> _Table:
     """A dataclass from a TOML table, each value checked against its field's type."""
-    hints, values = parameters(kind), {}
-    for key, value in table(written, name, hints).items():
-        try:
-            values[key] = convert(value, hints[key], lambda path, _: path)
-        except Failure as failure:
-            raise failure.at(f"{name} `{key}`") from None
-    return kind(**values)
+    hints = parameters(kind)
+    given = table(written, name, hints)
+    return kind(**{key: _converted(value, hints[key], f"{name} `{key}`") for key, value in given.items()})
+
+
+def _converted(value: object, hint: Any, place: str) -> Any:
+    try:
+        return convert(value, hint, lambda path, _: path)
+    except Failure as failure:
+        raise failure.at(place) from None
 
 
 def positive(name: str, value: float | None) -> None:
@@ -186,12 +189,7 @@ def _machine(spec: Spec, number: int, written: object) -> Machine:
     row = table(written, place)
     known = {key: value for key, value in row.items() if key in parameters(Machine).keys() - {"label", "row"}}
     resources = {**spec.resources, **table(known.pop("resources", {}), f"`resources` of {place}")}
-    typed = {}
-    for key, value in known.items():
-        try:
-            typed[key] = convert(value, parameters(Machine)[key], lambda path, _: path)
-        except Failure as failure:
-            raise failure.at(f"`{key}` of {place}") from None
+    typed = {key: _converted(value, parameters(Machine)[key], f"`{key}` of {place}") for key, value in known.items()}
     label = as_text(row.get("label") or row.get("instance_type") or row.get("partition") or f"row-{number}")
     machine = Machine(label, row, read_table(Resources, resources, "`resources`"), **typed)
     positive("price_per_hour", machine.price_per_hour)

@@ -56,9 +56,7 @@ def _seconds(attempt: Attempt) -> str:
 def follow(terminal: Terminal, experiment: Experiment) -> None:
     """A line for each job that ends, and for each new reason to wait."""
     reasons: set[str | None] = {None}
-    view = LiveView(terminal, 1)
-    view.start()
-    try:
+    with LiveView(terminal, 1) as view:
         for changes in experiment.watch():
             view.hear(experiment.spec.name, Progress(summary(experiment.counts())))
             for it in changes:
@@ -68,8 +66,6 @@ def follow(terminal: Terminal, experiment: Experiment) -> None:
                 elif it.reason not in reasons:
                     reasons.add(it.reason)
                     view.write(terminal.paint(f"waiting    {it.job}  {it.reason}", "dim"))
-    finally:
-        view.stop()
 
 
 def show_status(terminal: Terminal, experiment: Experiment, *, listing: bool) -> None:

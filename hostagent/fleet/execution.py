@@ -26,23 +26,23 @@ _WAY_TO_ROOT = (
 
 def execute(targets: Sequence[Target], options: Options, command: str, *, sudo: bool) -> list[HostOutcome]:
     """In order. Ctrl-C leaves the commands that have not ended."""
-    outcomes = [HostOutcome(each.name, "skipped", answers=dict.fromkeys(_ANSWERS)) for each in targets]
+    # Each outcome says at every moment what Ctrl-C would make of it.
+    waiting = "interrupted before it was reached."
+    outcomes = [HostOutcome(each.name, "skipped", error=waiting, answers=dict.fromkeys(_ANSWERS)) for each in targets]
     prompts = Prompts()
 
     def work(pair: tuple[Target, HostOutcome]) -> None:
         (target, outcome), began = pair, time.monotonic()
-        outcome.status = "running"
+        outcome.status, outcome.error = "failed", "left at Ctrl-C: the command may go on there."
         try:
             shell = shells.of(target)
             shell.connect()
             prefix, password = _as_root(shell, prompts) if sudo else ("", b"")
             _run(shell, prefix, command, password, options.host_timeout, outcome)
-            outcome.status = "ok"
+            outcome.status, outcome.error = "ok", None
         except Failure as failure:
-            outcome.status, outcome.error = (
-                "unreachable" if isinstance(failure, Unreachable) else "failed",
-                str(failure),
-            )
+            status = "unreachable" if isinstance(failure, Unreachable) else "failed"
+            outcome.status, outcome.error = status, str(failure)
             raise
         finally:
             outcome.seconds = time.monotonic() - began
@@ -51,22 +51,11 @@ def execute(targets: Sequence[Target], options: Options, command: str, *, sudo: 
         try:
             answers = shells.each(work, zip(targets, outcomes, strict=True))
         except KeyboardInterrupt:  # what the other hosts have said is still wanted
-            return [_at_ctrl_c(outcome) for outcome in outcomes]
+            return [replace(outcome, answers=dict(outcome.answers)) for outcome in outcomes]
     for outcome, answer in zip(outcomes, answers, strict=True):
         if isinstance(answer, Skipped):
             outcome.status, outcome.error = "skipped", str(answer)
     return outcomes
-
-
-def _at_ctrl_c(outcome: HostOutcome) -> HostOutcome:
-    errors = {
-        "skipped": "interrupted before it was reached.",
-        "running": "left at Ctrl-C: the command may go on there.",
-    }
-    status = "failed" if outcome.status == "running" else outcome.status
-    return replace(
-        outcome, status=status, error=errors.get(outcome.status, outcome.error), answers=dict(outcome.answers)
-    )
 
 
 def _as_root(shell: Shell, prompts: Prompts) -> tuple[str, bytes]:

@@ -101,19 +101,16 @@ class Shell:
             link.cut()
             link.close()
 
-    def must(self, script: str, data: bytes = b"", *, timeout: float | None = 120) -> Output:
-        done = self.run(script, data, timeout=timeout)
+    def must(self, script: str, data: bytes = b"") -> Output:
+        done = self.run(script, data)
         if done.code:
             raise Failure(done.complaint())
         return done
 
-    def interrupt(self) -> None:
-        for link in self._running.copy():
-            link.cut()
-
     def close(self) -> None:
         self._closed = True
-        self.interrupt()
+        for link in self._running.copy():
+            link.cut()
 
 
 def _feed(link: Link, data: bytes) -> None:

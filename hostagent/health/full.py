@@ -1,8 +1,7 @@
 """The full level: the storage suite, and the probes on every GPU."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from ..base.errors import Failure
 from ..bench.measurement import STORAGE, Measurement, measurements_in
@@ -25,11 +24,6 @@ class Busy(Failure):
     """A job would spoil the figures, and the figures the job."""
 
 
-def at_work(found: Mapping[str, Any]) -> list[str]:
-    workers = [worker.name for worker in Workers().where(may_be_busy)]
-    return workers + [gpu for gpu, processes in found.get("gpu_processes", {}).items() if processes]
-
-
 def measure(settings: Settings, tell: Callable[[str], None]) -> list[Document]:
     """One run, or two if the first misses a floor. Oldest first."""
     runs = [_run_once(settings, tell)]
@@ -40,7 +34,9 @@ def measure(settings: Settings, tell: Callable[[str], None]) -> list[Document]:
 
 def require_idle(when: str) -> Health:
     seen = quick_look(Settings(), {}, only="gpus")
-    if busy := at_work(seen.found):
+    busy = [worker.name for worker in Workers().where(may_be_busy)]
+    busy += [gpu for gpu, processes in seen.found.get("gpu_processes", {}).items() if processes]
+    if busy:
         raise Busy(f"{', '.join(busy)} {when}.", "Drain the host, or wait until it is idle.")
     return seen
 

@@ -180,7 +180,7 @@ class PodCheck:
         pod, addresses = self._pod, environment.network.addresses
         if pod.main.run("command -v mpirun").code:
             raise Failure(f"mpirun is not installed on {pod.main.name}.", "Install Open MPI on every host.")
-        ranks, said = self._launch(environment, "--mca plm_rsh_args '-oBatchMode=yes -oConnectTimeout=10'")
+        ranks, said = self._launch(environment, plm_rsh_args="-oBatchMode=yes -oConnectTimeout=10")
         if said is None:
             return ranks, None
         if refused := next(filter(None, pod.shells.each(self._refused_login, pod.others)), None):
@@ -189,17 +189,16 @@ class PodCheck:
         routes = {addresses[shell.name]: self._routes.ssh(pod.main, shell) for shell in pod.others}
         cases = "".join(f'{ip}) shift; exec {shlex.join([*ssh, name])} "$@";;\n' for ip, (ssh, name) in routes.items())
         pod.main.must(f"cat >{agent}", f'case "$1" in\n{cases}esac\n'.encode())
-        if self._launch(environment, f"--mca plm_rsh_agent 'sh {agent}' --mca plm_rsh_no_tree_spawn 1")[1] is None:
+        if self._launch(environment, plm_rsh_agent=f"sh {agent}", plm_rsh_no_tree_spawn="1")[1] is None:
             fix = "mpirun logs in by address, from any host: make `ssh ADDRESS` work there with no prompt."
             return ranks, _Warning(f"ranks start only with hostagent's SSH settings. Without them: {said}", fix)
         return ranks, Failure(f"mpirun failed: {said}", "Check Open MPI, and that no firewall parts the hosts.")
 
-    def _launch(self, environment: Environment, login: str) -> tuple[list[Shell], str | None]:
+    def _launch(self, environment: Environment, **mca: str) -> tuple[list[Shell], str | None]:
         """The hosts on which their rank ran, and what went wrong."""
         pod, variables = self._pod, environment.variables
         own = shlex.split(f"{variables['MPI_GLOBAL_ARGS']} {variables['MPI_LOCAL_ARGS']}")
-        options = shlex.split(login)
-        options = [word for n in range(0, len(options), 3) if options[n + 1] not in own for word in options[n : n + 3]]
+        options = [word for name, value in mca.items() if name not in own for word in ("--mca", name, value)]
         where = ["--host", variables["HOSTS_LIST"], "-np", str(len(pod.everyone))]
         rank = ["sh", "-c", 'echo "rank $OMPI_COMM_WORLD_RANK on $(uname -n)."']
         argv = ["timeout", "-k", "5", str(_MPI_SECONDS), "mpirun", "--allow-run-as-root", *options, *own, *where, *rank]

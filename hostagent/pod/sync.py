@@ -109,9 +109,6 @@ class Sync:
         entries = pod.shells.each(lambda shell: self._finish(shell, dry), pod.others)
         return [entry for entry in entries if not isinstance(entry, Failure)]
 
-    def _say(self, host: str, text: str) -> None:
-        self._watcher(host, Progress(text))
-
     def _examine(self, shell: Shell) -> None:
         difference, bit = self._differences[shell.name], self._bits[shell.name]
 
@@ -122,7 +119,7 @@ class Sync:
                     file = item.folder, item.name
                     self._wanted[file] = item.size, self._wanted.get(file, (0, 0))[1] | bit
 
-        self._say(shell.name, "comparing")
+        self._watcher(shell.name, Progress("comparing"))
         room = admit(shell, self._trees)
         self._rsync.compare(shell, hear)
         for folder in sorted(difference.folders & room.closed.keys()):
@@ -170,11 +167,9 @@ class Sync:
         swarm = Swarm(pod.main.name, lacking)
         swarm.run(carry, pod.shells.options.parallel)
         for (sender, receiver), reason in {pair[1]: (pair, it) for pair, it in swarm.broken.items()}.values():
-            self._note(receiver, f"{sender} could not pass the data on ({reason}), so it came another way.")
-
-    def _note(self, host: str, text: str) -> None:
-        self._notes[host].append(text)
-        self._watcher(host, Note(text))
+            note = f"{sender} could not pass the data on ({reason}), so it came another way."
+            self._notes[receiver].append(note)
+            self._watcher(receiver, Note(note))
 
     def _share(self, host: str, under_way: int) -> str:
         whole = self._differences[host].size
@@ -183,7 +178,7 @@ class Sync:
 
     def _meter(self, host: str, sender: str) -> Callable[[int], None]:
         def hear(count: int) -> None:
-            self._say(host, f"{self._share(host, count)}, from {sender}")
+            self._watcher(host, Progress(f"{self._share(host, count)}, from {sender}"))
             if time.monotonic() - self._told.setdefault(host, self._began) > _SECONDS_BETWEEN_LINES:
                 self._told[host] = time.monotonic()  # a log has no live view
                 self._watcher(host, Note(self._share(host, count)))

@@ -182,11 +182,8 @@ def _make_whole_folder(path: str, uid: int | None, gid: int | None, mode: int | 
     """Under another name first, so that a killed run leaves no home that belongs to root."""
     with opened_parent(path, create=True) as (folder, name), _draft_name(folder, name) as draft:
         os.mkdir(draft, 0o755, dir_fd=folder)
-        made = os.open(draft, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
-        try:
+        with _readable(folder, draft) as made:
             _set_attributes(made, uid, gid, mode)
-        finally:
-            os.close(made)
         os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
@@ -229,8 +226,8 @@ def _open_regular(folder: int, name: str, path: str) -> BinaryIO:
 
 
 @contextlib.contextmanager
-def _readable(folder: int) -> Iterator[int]:
-    descriptor = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder)
+def _readable(folder: int, name: str = ".") -> Iterator[int]:
+    descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
     try:
         yield descriptor
     finally:

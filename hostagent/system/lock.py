@@ -6,7 +6,7 @@ import os
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..base.errors import Failure
@@ -36,24 +36,21 @@ def wait_for_lock(descriptor: int, announce: Callable[[], None], give_up: Callab
 @contextmanager
 def run_lock(folder: Path, who: str, tell: Callable[[str], None], give_up: Callable[[], bool]) -> Iterator[None]:
     descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
 
-        def announce() -> None:
-            tell(f"waiting for another run: {os.pread(descriptor, _FIELD, 0).decode(errors='replace').strip()}")
+    def announce() -> None:
+        tell(f"waiting for another run: {os.pread(descriptor, _FIELD, 0).decode(errors='replace').strip()}")
 
-        def record_command(pid: int, deadline: float) -> None:
-            _record(descriptor, json.dumps([process_identity(pid), deadline]), _FIELD)
+    def record_command(pid: int, deadline: float) -> None:
+        _record(descriptor, json.dumps([process_identity(pid), deadline]), _FIELD)
 
+    with ExitStack() as leaving:
+        leaving.callback(os.close, descriptor)
         wait_for_lock(descriptor, announce, give_up)
         _record(descriptor, f"{who}, process {os.getpid()}, since {now()}", 0)
         _wait_for_orphan(descriptor, tell, give_up)
         commands.observers.append(record_command)
-        try:
-            yield
-        finally:
-            commands.observers.remove(record_command)
-    finally:
-        os.close(descriptor)
+        leaving.callback(commands.observers.remove, record_command)
+        yield
 
 
 def is_locked(folder: Path) -> bool:

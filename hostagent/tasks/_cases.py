@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import Failure
+from ..base.errors import Failure, failures_at
 from ..base.values import parse_bytes, show
 from ._command import FINE, Call, comma_list, flag, whole_number
 
@@ -150,10 +150,8 @@ def _choice(name: str, text: str) -> str:
 
 
 def _size(name: str, text: str) -> int:
-    try:
+    with failures_at(f"--{name}"):
         return parse_bytes(text)
-    except Failure as failure:
-        raise failure.at(f"--{name}") from None
 
 
 def seconds(name: str, text: str, most: float = 86400) -> float:

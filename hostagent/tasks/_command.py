@@ -64,6 +64,10 @@ class Call:
             self.as_json = False
             print(json.dumps({"schema": SCHEMA, **document}, indent=2), flush=True)
 
+    def terminal_beside(self, *outputs: str) -> Terminal:
+        """One whose text does not land in a file that the command writes."""
+        return Terminal(sys.stderr) if "/dev/stdout" in outputs else self.terminal
+
 
 class Command:
     """`function(call, *flags)`. Each later parameter is a dataclass, whose fields are the command's flags."""
@@ -80,7 +84,18 @@ class Command:
             group(**{field.name: given[field.name] for field in dataclasses.fields(group) if field.name in given})
             for group in self._groups
         ]
-        return _guarded(call, functools.partial(self._function, call, *flags), self._empty)
+        try:
+            return self._function(call, *flags)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader left, as `head` does
+            return FAILED
+        except KeyboardInterrupt:
+            fail(call, "interrupted.", self._empty)
+            leave(FAILED)  # threads may still be waiting on hosts
+        except Exception as error:
+            if os.environ.get("HOSTAGENT_DEBUG"):
+                raise
+            return fail(call, explain(error), self._empty)
 
     def read_plain(self, words: Sequence[str]) -> dict[str, Any] | None:
         """The flags, if each is known and has its value. None leaves them to Invoke."""
@@ -126,21 +141,6 @@ class Command:
 def command(empty: Mapping[str, Any] | None = None) -> Callable[[Callable[..., int]], Command]:
     """`empty` is the rest of the JSON document when the command fails."""
     return lambda function: Command(function, empty or {})
-
-
-def _guarded(call: Call, work: Callable[[], int], empty: Mapping[str, Any]) -> int:
-    try:
-        return work()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the reader left, as `head` does
-        return FAILED
-    except KeyboardInterrupt:
-        fail(call, "interrupted.", empty)
-        leave(FAILED)  # threads may still be waiting on hosts
-    except Exception as error:
-        if os.environ.get("HOSTAGENT_DEBUG"):
-            raise
-        return fail(call, explain(error), empty)
 
 
 def leave(code: int) -> NoReturn:

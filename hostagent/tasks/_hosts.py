@@ -227,14 +227,8 @@ def run_on_hosts(
         return rollout.run(targets, jobs, lambda: view.say("Stopping after each host's step. Ctrl-C again to leave."))
 
 
-def ask_hosts(call: Call, source: ConfigFlags, where: HostFlags, job: "Job") -> list["HostOutcome"]:
-    """Run a job that only looks. This machine is the default, and is asked as the current user."""
-    if where.hosts is not None:
-        return run_on_hosts(call, where, where.targets(source.inventory()), lambda _: job, source.extensions())
-    return ask_this_machine(call, source, where, job)
-
-
 def ask_this_machine(call: Call, source: ConfigFlags, where: HostFlags, job: "Job") -> list["HostOutcome"]:
+    """Run a job that only looks, as the current user."""
     from ..base.paths import PACKAGE
     from ..boot.jobs import Session, run_job
     from ..engine.events import Events

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..report.terminal import Terminal
 from ._cases import CaseFlags, list_cases, seconds
-from ._command import FAILED, FINE, Call, comma_list, command, flag, whole_number
+from ._command import FAILED, FINE, Call, comma_list, command, flag, warn, whole_number
 from ._hosts import NO_HOSTS, ConfigFlags, SshFlags, answer
 
 if TYPE_CHECKING:
@@ -90,7 +89,7 @@ def env(call: Call, source: ConfigFlags, login: SshFlags, flags: PodFlags, own: 
             print("false", flush=True)  # `eval` of nothing would succeed
         raise
     for note in environment.notes:
-        Terminal(sys.stderr).say(f"hostagent: {note}", "yellow")
+        warn(note)
     if not call.as_json:
         sys.stdout.buffer.write(os.fsencode(environment.exports()))
     hosts = [{"host": name, "address": str(address)} for name, address in environment.network.addresses.items()]

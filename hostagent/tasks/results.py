@@ -2,12 +2,10 @@
 
 import gc
 import os
-import sys
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 
 from ..base.errors import Failure
-from ..report.terminal import Terminal
 from ._command import DIFFERENT, FINE, Call, command, flag, warn
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, run_on_hosts, show_what_is_left
 
@@ -74,7 +72,7 @@ def report(call: Call, flags: ReportFlags) -> int:
         write_output(flags.html, fleet_page(fleet))
     if call.as_json:
         call.answer(**fleet.document())
-    terminal = Terminal(sys.stderr) if "/dev/stdout" in outputs else call.terminal
+    terminal = call.terminal_beside(*outputs)
     show_fleet(terminal, fleet, chosen)
     for name in outputs:
         terminal.say(f"Wrote {name}")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from ..base.errors import Failure
 from ..base.values import show
-from ..report.terminal import Terminal
 from ._command import FINE, Call, choice, command, flag, warn
 from ._hosts import ConfigFlags, VariableFlags
 
@@ -24,10 +23,6 @@ class ScriptFlags:
 class BundleFlags:
     out: str | None = flag("The file to write.")
     sign: str | None = flag("The SSH key to sign it with, for hosts that have signers.")
-
-
-def _beside(call: Call, out: str) -> Terminal:
-    return Terminal(sys.stderr) if out == "/dev/stdout" else call.terminal
 
 
 @command()
@@ -52,7 +47,9 @@ def startup_script(call: Call, source: ConfigFlags, variables: VariableFlags, fl
     )
     if flags.out and not call.dry:
         write_output(flags.out, text)
-        _beside(call, flags.out).say(f"Wrote {flags.out}: {len(text):,} of the {cloud.script_limit:,} bytes allowed.")
+        call.terminal_beside(flags.out).say(
+            f"Wrote {flags.out}: {len(text):,} of the {cloud.script_limit:,} bytes allowed."
+        )
     elif not call.as_json:
         sys.stdout.write(text)
         sys.stdout.flush()
@@ -83,6 +80,6 @@ def bundle(call: Call, source: ConfigFlags, variables: VariableFlags, flags: Bun
             file.seek(0)
             write_output(flags.out, file)
     done = "Would write" if call.dry else "Wrote"
-    _beside(call, flags.out).say(f"{done} {flags.out}: {size:,} bytes, sha256 {checksum}")
+    call.terminal_beside(flags.out).say(f"{done} {flags.out}: {size:,} bytes, sha256 {checksum}")
     call.answer(path=flags.out, bytes=size, sha256=checksum)
     return FINE

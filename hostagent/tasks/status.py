@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..base.errors import Failure
 from ._command import Call, comma_list, command, flag, warn, whole_number
-from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, ask_hosts, show_what_is_left
+from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, ask_this_machine, run_on_hosts, show_what_is_left
 
 if TYPE_CHECKING:
     from ..boot.jobs import Job
@@ -64,7 +64,10 @@ def doctor(call: Call, source: ConfigFlags, where: HostFlags, flags: DoctorFlags
 def _ask(call: Call, source: ConfigFlags, where: HostFlags, job: "Job", *flags: Any) -> int:
     from ..report.terminal import hosts, runs
 
-    outcomes = ask_hosts(call, source, where, job)
+    if where.hosts is None:
+        outcomes = ask_this_machine(call, source, where, job)
+    else:
+        outcomes = run_on_hosts(call, where, where.targets(source.inventory()), lambda _: job, source.extensions())
     answered = [outcome for outcome in outcomes if outcome.status == "ok" or outcome.answers[job.answers[0]]]
     compared = _compare(source, where, answered) if job.command == "status" else None
     code = answer(call, outcomes)

@@ -16,7 +16,7 @@ from ..storage.case import Case
 from ..storage.outcome import observed_source, rounded, unmeasured
 from ..storage.sampling import MIB
 from .loaders import OWN, Loader
-from .runner import Load, ModelRunner, pace
+from .runner import Load, ModelRunner
 
 _CORE_SETTINGS = ("engine", "threads", "queue_depth", "block_size", "staging_size")
 _FIGURES = ("seconds", "share_of_limit", "bound", "cached", "settings", "version")
@@ -60,7 +60,7 @@ class Series:
         cpus = len(os.sched_getaffinity(0))
         threads = self.runner.settled(self.cached, True).threads if self.loader is OWN else None
         name = f"{MODEL_LOAD}, {self.state}, takes {self.loader.label} {figure(self.seconds)} s"
-        whole = pace(self.loads, threads or cpus)
+        whole = Pace.median_of(self.loads, threads or cpus)
         verdict = judge(name, whole, self.limit.storage, self.limit.copy, cpus, "the loader itself bounds it")
         return verdict | {"case": MODEL_LOAD, "bound": "loader" if verdict["bound"] == "settings" else verdict["bound"]}
 

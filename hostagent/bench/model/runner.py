@@ -2,7 +2,6 @@
 
 import functools
 import os
-import statistics
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -51,11 +50,6 @@ class Load:
     @property
     def mib_per_s(self) -> float:
         return self.size / MIB / self.seconds
-
-
-def pace(loads: Sequence[Load], threads: int) -> Pace:
-    speed, cores = (statistics.median(getattr(load, name) for load in loads) for name in ("mib_per_s", "cpu_cores"))
-    return Pace(speed, cores, threads)
 
 
 class ModelRunner:
@@ -129,14 +123,14 @@ class ModelRunner:
         settings = self.settled(cached, False)
         how = self._by_core(settings, cached) | {"keep": False}
         loads = [self._load(OWN, cached, None, **how) for _ in range(min(self.case.repeats, 3))]
-        return pace(loads, settings.threads or 1)
+        return Pace.median_of(loads, settings.threads or 1)
 
     def copy_alone(self) -> Pace | None:
         if self.gpu is None:
             return None
         how = {"settings": copy_alone(replace(self.settings, size=1 << 30)).as_json(), "seconds": self.case.seconds / 4}
         spent = [self._ask(OWN, "copy_alone", **how) for _ in range(3)]
-        return pace([Load(it["bytes"], it["ns"] / 1e9, it["cpu_ns"] / it["ns"]) for it in spent], 1)
+        return Pace.median_of([Load(it["bytes"], it["ns"] / 1e9, it["cpu_ns"] / it["ns"]) for it in spent], 1)
 
     def end(self, loader: Loader) -> None:
         """Its memory is free again."""

@@ -1,6 +1,7 @@
 """Refuse, with the numbers, a case that cannot work here. Nothing has been written yet."""
 
 import os
+import shutil
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from ...system.gpus import Gpu, find_gpus
 from . import kernel
 from .case import DEFAULT_SIZE, TORCH_ENGINES, Case
 from .layout import buffer_bytes
-from .places import Storage, examine_file, examine_folder, free_bytes
+from .places import Storage, examine_file, examine_folder
 
 _LARGEST_BLOCK = 1 << 30
 _MOST_THREADS = 4096
@@ -134,7 +135,7 @@ class Admission:
         for place, device in devices.items():
             if device not in self._free:
                 memory = [available_memory()] if self._storages[place].in_memory else []
-                self._free[device] = min([free_bytes(place), *memory])
+                self._free[device] = min([shutil.disk_usage(place).free, *memory])
             if (needed := case.size * files[device]) > self._free[device]:
                 free = readable_bytes(self._free[device])
                 cause = f"{place} has {free} free, and the run needs {readable_bytes(needed)}."

@@ -21,6 +21,11 @@ class Pace:
     cpu_cores: float
     threads: int
 
+    @classmethod
+    def median_of(cls, samples: Sequence[Any], threads: int) -> "Pace":
+        speed = statistics.median(each.mib_per_s for each in samples)
+        return cls(speed, statistics.median(each.cpu_cores for each in samples), threads)
+
     def is_cpu_bound(self, cpus: int) -> bool:
         return self.cpu_cores >= _CLOSE * min(self.threads, cpus)
 
@@ -84,8 +89,7 @@ def copy_alone(case: Case) -> Case:
 def _measure(runner: Runner, case: Case, *, copies_only: bool = False) -> Pace:
     seconds = case.seconds / 4 if copies_only else None if case.op == "write" else case.seconds / 2
     rounds = runner.glance(case, seconds, _SAMPLES, copies_only=copies_only)
-    speed, cores = (statistics.median(getattr(each, name) for each in rounds) for name in ("mib_per_s", "cpu_cores"))
-    return Pace(speed, cores, (case.threads or 1) * len(case.members()))
+    return Pace.median_of(rounds, (case.threads or 1) * len(case.members()))
 
 
 def judge(

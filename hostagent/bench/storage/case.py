@@ -1,7 +1,7 @@
 """What one measurement is."""
 
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from ...base.errors import Failure, nearest
@@ -125,5 +125,4 @@ class Case:
         return [(self.places[n % len(self.places)], gpus[n % len(gpus)]) for n in pairs] * self.processes
 
     def as_json(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return values | {"dirs": list(self.dirs), "gpus": list(self.gpus)}
+        return vars(self) | {"dirs": list(self.dirs), "gpus": list(self.gpus)}

@@ -53,11 +53,6 @@ def _user() -> str:
     return f"the user {os.environ.get('USER') or os.geteuid()}"
 
 
-def free_bytes(folder: str) -> int:
-    usage = os.statvfs(folder)
-    return usage.f_bavail * usage.f_frsize
-
-
 def examine_folder(folder: str) -> Storage:
     with nameless_file(folder) as scratch:
         return _examine(folder, f"/proc/self/fd/{scratch.fileno()}", os.O_RDWR)

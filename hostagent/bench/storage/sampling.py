@@ -65,7 +65,7 @@ class Sampler:
     def open(self, assignments: Sequence[dict[str, Any]]) -> None:
         for worker, assignment in zip(self.workers, assignments, strict=True):
             worker.send("open", **assignment)
-        self.data_path = [worker.answer(self._pass_seconds) for worker in self.workers][0]  # noqa: RUF015
+        self.data_path = self._answers(self._pass_seconds)[0]
 
     def sample(self, seconds: float | None, at: float | None = None) -> Round:
         """For `seconds`, or for one whole pass. It starts at the Unix time `at`, or at once if that has passed."""

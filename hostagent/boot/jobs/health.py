@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...base.errors import Failure
+from ...base.errors import failures_at
 from ...engine.events import RunEnded
 from ...engine.host_config import HostConfig
 from ...engine.scope import Scope, host_scope
@@ -37,10 +37,8 @@ def _settings_in(config: HostConfig) -> Settings | None:
     from ...engine.loader import RoleLoader, build_role
 
     for step, scope in list(_health_steps(config.steps, host_scope(config, facts=Facts())))[-1:]:
-        try:
+        with failures_at(step["place"]):
             role: Any = build_role(RoleLoader().load("health"), step["params"], scope, lambda path, _: path)
-        except Failure as failure:
-            raise failure.at(step["place"]) from None
         return role.settings() if role.enabled else None
     return None
 

@@ -25,6 +25,7 @@ from ...health.checks import CHECKS
 from ...system.commands import PATH
 from .. import launcher, outcome, signatures
 from ..bundle import Bundle
+from ..fetch import checksum_of
 from . import packing
 
 _HERE = Path(__file__).parent
@@ -55,11 +56,9 @@ def recipe_bundle(written: Mapping[str, Any], files: Mapping[str, Path]) -> Iter
 
 
 def checksum(bundle: Bundle) -> str:
-    whole, chunks = hashlib.sha256(), bundle.transfer()
-    next(chunks)  # the length
-    for chunk in chunks:
-        whole.update(chunk)
-    return whole.hexdigest()
+    with tempfile.TemporaryFile() as file:
+        bundle.write(file)
+        return checksum_of(file)
 
 
 def write_bundle(
@@ -73,11 +72,7 @@ def write_bundle(
         if key is not None:
             label = signatures.signed_label(checksum(bundle), label, key)
         bundle.write(output, _encoded(label) if key or label["commit"] else b"")
-    output.seek(0)
-    whole = hashlib.sha256()
-    while chunk := output.read(1 << 20):
-        whole.update(chunk)
-    return whole.hexdigest()
+    return checksum_of(output)
 
 
 def startup_script(

@@ -34,9 +34,6 @@ class Local(SpoolBackend):
     def spools(self) -> dict[str, Spool]:
         return {host: self.spool_on(host) for machine in self.spec.machines for host in self.hosts_of(machine)}
 
-    def check(self, jobs: Sequence[Job]) -> None:
-        self.check_spools()
-
     def group(self, jobs: Sequence[Job]) -> Iterator[list[tuple[Job, dict[str, Any]]]]:
         """Dealt out beforehand, so that the hosts go on when this machine sleeps."""
         choices = {id(machine): self.hosts_of(machine) for machine in self.spec.machines}

@@ -83,7 +83,7 @@ class Slurm(SpoolBackend):
 
     def check(self, jobs: Sequence[Job]) -> None:
         options = [self._options(machine) for machine in self.spec.machines]
-        self.check_spools()
+        super().check(jobs)
         partitions = self._slurm("sinfo --all --noheader --format=%R").split()
         for machine, own in zip(self.spec.machines, options, strict=True):
             for name in filter(None, (machine.partition or self._own.partition or "").split(",")):

@@ -13,9 +13,11 @@ from typing import Any
 from ...base.errors import Failure
 from ...fleet.shell import Shell
 from ..backend import LARGEST_RESULT, Attempt, Backend, Resource, Submission, own_variables
-from ..jobs import command_line, digest
+from ..jobs import Job, command_line, digest
 
 LARGEST_LOG = 16 << 20
+# On this machine, jobs find the `hostagent` that started them.
+_OWN_PYTHON = f'PATH="$PATH":{shlex.quote(str(Path(sys.executable).parent))} {shlex.quote(sys.executable)}'
 
 
 def shell_path(path: str) -> str:
@@ -40,15 +42,10 @@ class Spool:
         script = f"mkdir -p {self._quoted} && cd {self._quoted} && cat >{draft} && mv {draft} runner.py"
         self.shell.must(script, Path(__file__).with_name("runner.py").read_bytes())
 
-    def command(self, verb: str, python: str | None = None) -> str:
-        python = python or (shlex.quote(sys.executable) if self.shell.is_local else "python3")
-        return f"{python} -I {self._quoted}/runner.py {verb}"
-
     def ask(self, verb: str, **request: Any) -> Any:
         """None if the folder is gone."""
-        # On this machine, jobs find the `hostagent` that started them.
-        path = f'PATH="$PATH":{shlex.quote(str(Path(sys.executable).parent))} ' if self.shell.is_local else ""
-        script = f"if [ -e {self._quoted}/runner.py ]; then {path}{self.command(verb)}; else echo null; fi"
+        python, runner = _OWN_PYTHON if self.shell.is_local else "python3", f"{self._quoted}/runner.py"
+        script = f"if [ -e {runner} ]; then {python} -I {runner} {verb}; else echo null; fi"
         try:
             return json.loads(self.shell.must(script, json.dumps(request).encode()).data)
         except Failure as failure:
@@ -95,7 +92,7 @@ class SpoolBackend(Backend):
     def resources(self) -> list[Resource]:
         return [Resource("folder", f"{host}:{spool.folder}") for host, spool in self.spools().items()]
 
-    def check_spools(self) -> None:
+    def check(self, jobs: Sequence[Job]) -> None:
         spools = self.spools()
         shells = [spool.shell for spool in spools.values()]
         self.setting.shells.every(lambda shell: spools[shell.name].check(), shells, "Nothing was submitted.")

@@ -11,7 +11,7 @@ class Fabric(Link):
     def __init__(self, route: Route, command: str) -> None:
         settings, options = route.settings, route.options
         with contextlib.ExitStack() as resources:
-            wire = resources.enter_context(contextlib.closing(Wire(settings)))
+            wire = Wire(settings, resources)
             # Only now, so that the first host's sshd starts while Paramiko is being imported.
             from ..ssh import quick_import  # noqa: F401
             from ..ssh.client import BROKEN, open_channel
@@ -20,7 +20,7 @@ class Fabric(Link):
 
             name, trusting = route.target.name, options.accept_new_keys
             policy = HostKeyPolicy(name, settings, route.tell, accept_new=trusting, rekey=options.rekey)
-            self._channel = open_channel(wire, resources, policy, Login(settings, route.prompts, policy), command)
+            self._channel = open_channel(wire, policy, Login(settings, route.prompts, policy), command)
             self._channel.settimeout(1)
             self._resources, self._broken, self._errors = resources.pop_all(), BROKEN, b""
 

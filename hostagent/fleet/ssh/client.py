@@ -1,6 +1,5 @@
 """One Fabric connection and one raw channel to a host."""
 
-import contextlib
 import logging
 from typing import Any
 
@@ -20,11 +19,9 @@ _KEEPALIVE_SECONDS = 30
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
-def open_channel(
-    wire: Wire, resources: contextlib.ExitStack, policy: HostKeyPolicy, login: Login, command: str
-) -> paramiko.Channel:
+def open_channel(wire: Wire, policy: HostKeyPolicy, login: Login, command: str) -> paramiko.Channel:
     try:
-        channel = _connect(wire, resources, policy, login).open_session(timeout=wire.settings.connect_seconds)
+        channel = _connect(wire, policy, login).open_session(timeout=wire.settings.connect_seconds)
         channel.exec_command(command)
     except IncompatiblePeer as error:
         raise Unreachable(f"its sshd has no algorithm in common with Paramiko: {error}.", "Allow one more.") from None
@@ -33,14 +30,14 @@ def open_channel(
     return channel
 
 
-def _connect(wire: Wire, resources: contextlib.ExitStack, policy: HostKeyPolicy, login: Login) -> paramiko.Transport:
+def _connect(wire: Wire, policy: HostKeyPolicy, login: Login) -> paramiko.Transport:
     settings = wire.settings
 
     def make_transport(*arguments: Any, **named: Any) -> paramiko.Transport:
         transport = paramiko.Transport(*arguments, **named)
         security = transport.get_security_options()
         security.key_types = policy.in_order_of_preference(security.key_types)
-        resources.callback(transport.close)
+        wire.resources.callback(transport.close)
         return transport
 
     connection = fabric.Connection(
@@ -59,7 +56,7 @@ def _connect(wire: Wire, resources: contextlib.ExitStack, policy: HostKeyPolicy,
     )
     connection.client.set_missing_host_key_policy(policy)
     connection.open()
-    resources.callback(connection.close)
+    wire.resources.callback(connection.close)
     transport: paramiko.Transport = connection.transport
     transport.set_keepalive(_KEEPALIVE_SECONDS)
     return transport

@@ -24,20 +24,15 @@ class _PromptSocket(socket.socket):
 
 
 class Wire:
-    def __init__(self, settings: SshSettings) -> None:
-        self.settings = settings
-        self._resources = contextlib.ExitStack()
+    def __init__(self, settings: SshSettings, resources: contextlib.ExitStack) -> None:
+        """Closing `resources` closes it."""
+        self.settings, self.resources = settings, resources
         self._proxy_errors: IO[bytes] | None = None
         try:
             command = settings.proxy_command()
-            self.socket = self._resources.enter_context(self._through(command) if command else self._direct())
+            self.socket = resources.enter_context(self._through(command) if command else self._direct())
         except OSError as error:
-            failure = self.explain(error)
-            self.close()
-            raise failure from None
-
-    def close(self) -> None:
-        self._resources.close()
+            raise self.explain(error) from None
 
     def _direct(self) -> socket.socket:
         settings = self.settings
@@ -48,13 +43,13 @@ class Wire:
 
     def _through(self, command: str) -> socket.socket:
         ours, theirs = socket.socketpair()
-        self._proxy_errors = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._proxy_errors = self.resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with theirs:
             # Ctrl-C must not cut the link before the host has said where it stands.
             argv = ["sh", "-c", f"trap '' INT; exec {command}"]
             proxy = subprocess.Popen(argv, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=self._proxy_errors)
-        self._resources.callback(proxy.wait)
-        self._resources.callback(proxy.kill)
+        self.resources.callback(proxy.wait)
+        self.resources.callback(proxy.kill)
         return ours
 
     def explain(self, error: Exception) -> Unreachable:

@@ -1,8 +1,9 @@
 """Room for a scratch file."""
 
+import shutil
+
 from ...base.values import readable_bytes
 from ...bench.storage.case import DEFAULT_SIZE
-from ...bench.storage.places import free_bytes
 from . import Check, Finding
 
 
@@ -12,7 +13,7 @@ class FreeSpace(Check):
     order = 6
 
     def findings(self) -> list[Finding]:
-        has = f"{self.folder} has {readable_bytes(free := free_bytes(self.folder))} free"
+        has = f"{self.folder} has {readable_bytes(free := shutil.disk_usage(self.folder).free)} free"
         if free < DEFAULT_SIZE:
             fix = "Free some space, or give another folder."
             return [self.fail(f"{has}, and a default run needs {readable_bytes(DEFAULT_SIZE)}.", fix)]

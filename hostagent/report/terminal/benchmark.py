@@ -51,9 +51,8 @@ def show_remarks(terminal: Terminal, document: Mapping[str, Any]) -> None:
     reasons: dict[str, dict[str, None]] = {}
     for result in document["results"]:
         if result["reason"]:
-            reasons.setdefault(f"{result['status']}: {result['reason']}", {})[
-                result.get("engine") or result["case"]
-            ] = None
+            engines = reasons.setdefault(f"{result['status']}: {result['reason']}", {})
+            engines[result.get("engine") or result["case"]] = None
     for reason, engines in reasons.items():
         terminal.say(f"{', '.join(engines)} {reason}", "red" if reason.startswith("failed") else "yellow")
     for note in document.get("notes", ()):

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from ...engine.events import Event, Note, Output, Progress, StepStarted
 from ...engine.outcome import HostEnded
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # A run that is over sooner does not pay for importing rich.
 _DELAY_SECONDS = 0.6
 _MOST_ROWS = 12
+_View = TypeVar("_View", bound="LiveView")
 
 
 class LiveView:
@@ -31,11 +32,12 @@ class LiveView:
         self._screen = threading.RLock()
         self._timer = threading.Timer(_DELAY_SECONDS, self._show)
 
-    def start(self) -> None:
+    def __enter__(self: _View) -> _View:
         if self._terminal.interactive:
             self._timer.start()
+        return self
 
-    def stop(self) -> None:
+    def __exit__(self, *_: object) -> None:
         with self._screen:
             self._timer.cancel()
             self._total = 0

@@ -1,9 +1,7 @@
 """Turn hosts' events into lines as they come."""
 
-import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 from ...engine.events import Change, Event, Note, Output, StepEnded, StepStarted
 from ...engine.outcome import HostEnded
@@ -13,40 +11,25 @@ from .live import LiveView
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-class ProgressView:
+class ProgressView(LiveView):
     """One host shows every step; several show only the steps that are not ok."""
 
     def __init__(self, terminal: Terminal, hosts: Sequence[str], *, planning: bool, verbose: bool) -> None:
-        self._terminal = terminal
+        super().__init__(terminal, len(hosts))
         self._width = max(map(len, hosts))
         self._planning = planning
         self._verbose = verbose
         self._every_step = verbose or len(hosts) == 1
         self._depth: Counter[str] = Counter()
-        self._writing = threading.RLock()
-        self._live = LiveView(terminal, len(hosts))
-
-    def __enter__(self) -> "ProgressView":
-        self._live.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._live.stop()
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        with self._writing, self._live.paused():
-            yield
 
     def say(self, text: str) -> None:
-        with self._writing:
-            self._live.write(self._terminal.paint(text, "bold"))
+        self.write(self._terminal.paint(text, "bold"))
 
     def __call__(self, host: str, event: Event) -> None:
-        with self._writing:
-            self._live.hear(host, event)
+        with self._screen:
+            self.hear(host, event)
             if lines := list(self._lines(host, event)):
-                self._live.write("\n".join(lines))
+                self.write("\n".join(lines))
 
     def _lines(self, host: str, event: Event) -> Iterator[str]:
         about = f"{event.step}: " if event.step else ""

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from hostagent import Change, Host
+from hostagent import Host
 
 # /run is emptied by the very reboot that these ask for.
 _REBOOT_REASONS = Path("/run/hostagent/reboot-reasons")
@@ -46,7 +46,3 @@ def awaits_reboot(host: Host, name: str) -> bool:
     if reason:
         host.note(f"{reason}: that takes a `reboot` step")
     return bool(reason)
-
-
-def reboot_request(host: Host, name: str, reason: str) -> Change:
-    return Change(f"ask for a reboot, because {reason}", lambda: ask_for_reboot(host, name, reason))

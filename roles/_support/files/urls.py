@@ -7,6 +7,11 @@ from hostagent import Failure
 from hostagent.cloud import is_address
 
 
+def is_on_host(location: str) -> bool:
+    """As against a file of the user's, which must travel."""
+    return location.startswith("/") or "://" in location
+
+
 def check(url: str) -> None:
     check_login(url)
     if not is_address(url):

@@ -6,7 +6,7 @@ import re
 import struct
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -120,16 +120,17 @@ class Apt:
         if result.ok:
             return result
         output = result.stdout + result.stderr
+        brief = replace(result, argv=[word for word in argv if word not in _OPTIONS])
         for pattern, fix in _PERMANENT.items():
             if re.search(pattern, output):
-                raise CommandFailed(_briefly(result), fix=fix)
+                raise CommandFailed(brief, fix=fix)
         if dated := re.search(r"Release file for \S+ is (not valid yet|expired)", output):
             # Just after a boot, the clock may be about to be set.
             raise Transient(f"{dated[0]}.", f"Check the host's clock, which says {time.ctime()}, or else that mirror.")
         if trouble := _MIRROR_TROUBLE.findall(output):
             _refreshed.pop(self.host, None)  # the mirror may have moved on since the lists were fetched
             raise Transient(" ".join(trouble[-1].split()), "Check that repository, and the host's network.")
-        raise CommandFailed(_briefly(result))
+        raise CommandFailed(brief)
 
     def get(self, *arguments: str) -> Completed:
         return self.must("apt-get", *_OPTIONS, *arguments)
@@ -177,11 +178,6 @@ class Apt:
 
     def _query(self, *arguments: str) -> str:
         return self.host.run(["apt-cache", _EXACT_NAMES, *arguments]).stdout
-
-
-def _briefly(result: Completed) -> Completed:
-    argv = [word for word in result.argv if word not in _OPTIONS]
-    return Completed(argv, result.code, result.stdout, result.stderr)
 
 
 def _sources_digest() -> str:

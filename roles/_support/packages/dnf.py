@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from hostagent import Change, CommandFailed, Completed, Failure, Host, Missing, Transient
@@ -18,6 +18,9 @@ from ..drivers import kernel
 from ..files import unfinished
 from . import upgrade_change, upgraded
 from .dpkg import Name, no_candidate, parse_choices, sources_digest
+
+if TYPE_CHECKING:
+    from ...packages import Packages
 
 _OPTIONS = (
     *("--assumeyes", "--setopt=exit_on_lock=True", "--setopt=timeout=30", "--setopt=retries=1"),
@@ -74,31 +77,10 @@ def parse_transaction(text: str) -> dict[str, str]:
     return dict(re.findall(r"(?m)^ (\S+)\s+\S+\s+(\S+)", "".join(sections)))
 
 
-class Wanted(Protocol):
-    """The parameters of `packages`."""
-
-    @property
-    def install(self) -> Sequence[str]: ...
-    @property
-    def optional(self) -> Sequence[str]: ...
-    @property
-    def remove(self) -> Sequence[str]: ...
-    @property
-    def hold(self) -> Sequence[str]: ...
-    @property
-    def upgrade(self) -> bool | Sequence[str]: ...
-    @property
-    def recommends(self) -> bool: ...
-    @property
-    def clean(self) -> bool: ...
-    @property
-    def lock_timeout(self) -> float: ...
-
-
 @dataclass(frozen=True)
 class Dnf:
     host: Host
-    step: Wanted
+    step: "Packages"
 
     def changes(self) -> Iterator[Change]:
         host, step = self.host, self.step
@@ -113,12 +95,8 @@ class Dnf:
         entries = [*lacking, *optional]
         # Before anything is removed, so that a misspelt name leaves the host as it was.
         if entries and self.lists_cover_sources():
-            offers = self._resolve(entries)
-            if unknown := [entry for entry in lacking if not offers[entry]]:
-                raise self._no_candidate(unknown)
-            if skipped := [entry for entry in optional if not offers[entry]]:
-                host.note(f"optional, and not available on {host.facts.os.name}: {', '.join(skipped)}")
-            entries = [entry for entry in entries if offers[entry]]
+            offers = self._resolve(lacking, optional)
+            entries = [entry for entry in entries if entry in offers]
         if unwanted := [rpm for entry in step.remove for rpm in self._named(installed, Name.parse(entry))]:
             yield Change(f"remove {', '.join(rpm.name for rpm in unwanted)}", partial(self._remove, unwanted))
         if entries:
@@ -158,8 +136,9 @@ class Dnf:
         options = "--cacheonly", "--quiet", "--disableplugin=versionlock", f"--queryformat={_FORMAT}"
         return parse_listing(self.run("repoquery", *options, *query, stream=False).stdout)
 
-    def _resolve(self, entries: Sequence[str]) -> dict[str, str | None]:
-        """For each entry, what to tell dnf for the first of its choices that it can install."""
+    def _resolve(self, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, str]:
+        """For each entry that is on offer, what to tell dnf for the first of its choices that it can install."""
+        entries = [*required, *optional]
         offered = self.offered(*{name.package for entry in entries for name in parse_choices(entry)})
 
         def first(choices: list[Name]) -> str | None:
@@ -170,7 +149,12 @@ class Dnf:
             virtual = (name for name in choices if not name.version and not name.architecture)
             return next((name.package for name in virtual if self.offered("--whatprovides", name.package)), None)
 
-        return {entry: first(parse_choices(entry)) for entry in entries}
+        offers = {entry: offer for entry in entries if (offer := first(parse_choices(entry)))}
+        if unknown := [entry for entry in required if entry not in offers]:
+            raise self._no_candidate(unknown)
+        if skipped := [entry for entry in optional if entry not in offers]:
+            self.host.note(f"optional, and not available on {self.host.facts.os.name}: {', '.join(skipped)}")
+        return offers
 
     def _no_candidate(self, entries: Sequence[str]) -> Missing:
         name = parse_choices(entries[0])[0]
@@ -190,13 +174,11 @@ class Dnf:
     def _install(self, entries: Sequence[str]) -> None:
         self.refresh()
         offers = self._resolve(entries)
-        if unknown := [entry for entry in entries if not offers[entry]]:
-            raise self._no_candidate(unknown)
         moving = {name.package for entry in entries for name in parse_choices(entry)}
         if held := moving & {Name.parse(entry).package for entry in self.step.hold} & _held():
             self.run("versionlock", "delete", *held)
         with unfinished.working_in(self.host, _WRITTEN_TO, list(map(str, self.installed()))):
-            self.run("install", f"--setopt=install_weak_deps={self.step.recommends}", *filter(None, offers.values()))
+            self.run("install", f"--setopt=install_weak_deps={self.step.recommends}", *offers.values())
 
     def _upgrading(self) -> Iterator[Change]:
         installed = self.installed()

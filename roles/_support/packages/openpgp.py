@@ -1,7 +1,6 @@
 """Split an OpenPGP key file by fingerprint (RFC 9580). Small hosts have no gpg; apt checks the signatures."""
 
 import base64
-import binascii
 import hashlib
 import re
 from collections.abc import Iterator
@@ -26,7 +25,7 @@ def keys(data: bytes) -> dict[str, bytes]:
                 raise ValueError
             if tag != _TRUST:
                 found[fingerprint] = found.get(fingerprint, b"") + packet
-    except (ValueError, IndexError, OverflowError, binascii.Error):
+    except (ValueError, IndexError, OverflowError):
         found = {}
     if not found:
         raise Failure("it is not an OpenPGP public key.", "Give the .asc or .gpg file that the repository publishes.")

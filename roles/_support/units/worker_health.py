@@ -9,11 +9,6 @@ from . import systemd
 
 # A master that is starting refuses every login for a while.
 _REFUSED_SECONDS = 15
-_GOOD = "ready"
-
-
-def runtime_folder(unit: str) -> str:
-    return unit.removesuffix(".service")
 
 
 def wait_until_ready(host: Host, unit: str, name: str, master: str, log: str, timeout: float) -> bool:
@@ -27,7 +22,7 @@ def wait_until_ready(host: Host, unit: str, name: str, master: str, log: str, ti
             state, asked = systemd.show(host, unit), now
         history = buildbot.history(unit, invocation)
         alive = state["ActiveState"] == "active" and state["InvocationID"] == invocation
-        if alive and history[-1:] == [_GOOD]:
+        if alive and history[-1:] == ["ready"]:
             return True
         if "duplicate" in history:
             fix = "Stop the other one, or give this worker another `name`."

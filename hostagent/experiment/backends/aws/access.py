@@ -12,13 +12,12 @@ from .settings import TAG, Layout
 _MISSING = ("NoSuchEntity",)
 _POLICY = "hostagent"
 _PULL_AND_LOG = [
-    *(
-        "ecr:GetAuthorizationToken",
-        "ecr:BatchCheckLayerAvailability",
-        "ecr:GetDownloadUrlForLayer",
-        "ecr:BatchGetImage",
-    ),
-    *("logs:CreateLogStream", "logs:PutLogEvents"),
+    "ecr:GetAuthorizationToken",
+    "ecr:BatchCheckLayerAvailability",
+    "ecr:GetDownloadUrlForLayer",
+    "ecr:BatchGetImage",
+    "logs:CreateLogStream",
+    "logs:PutLogEvents",
 ]
 _JOIN_CLUSTER = [
     *("ecs:RegisterContainerInstance", "ecs:DeregisterContainerInstance", "ecs:UpdateContainerInstancesState"),
