@@ -11,7 +11,7 @@ import sys
 import zlib
 from collections.abc import Callable, Mapping
 from importlib.machinery import FileFinder, SourceFileLoader
-from typing import Any
+from typing import IO, Any
 
 BUNDLES = "/var/lib/hostagent/bundles"
 
@@ -29,6 +29,14 @@ def digest(files: Mapping[str, Any]) -> str:
         finally:
             os.close(file)
     return whole.hexdigest()[:32]
+
+
+def checksum_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    whole = hashlib.sha256()
+    while chunk := file.read(1 << 20):
+        whole.update(chunk)
+    return whole.hexdigest()
 
 
 def files_in(folder: str) -> dict[str, str]:

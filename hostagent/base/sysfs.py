@@ -1,5 +1,6 @@
 """One-line kernel files."""
 
+import os
 from pathlib import Path
 
 CAP_IPC_LOCK, CAP_SYS_ADMIN = 14, 21
@@ -11,6 +12,10 @@ def read_line(path: str | Path) -> str:
         return Path(path).read_text(errors="replace").strip()
     except OSError:
         return ""
+
+
+def host_name() -> str:
+    return os.uname().nodename.partition(".")[0]
 
 
 def boot_id() -> str:

@@ -137,6 +137,10 @@ TemplateFile = Annotated[str, Bundled(template=True)]
 Locate = Callable[[str, Bundled], str]
 
 
+def unlocated(path: str, _: Bundled) -> str:
+    return path
+
+
 def show(value: object) -> str:
     """A value as the user would have typed it, cut short."""
     text = json.dumps(value, ensure_ascii=False, default=str)
@@ -175,7 +179,7 @@ def item_type(hint: Any) -> Any:
     return arguments[1 if is_table(hint) else 0] if arguments else Any
 
 
-def convert(value: Any, hint: Any, locate: Locate, *, loose: bool = False) -> Any:
+def convert(value: Any, hint: Any, locate: Locate = unlocated, *, loose: bool = False) -> Any:
     """Check `value` against `hint`. Templates and flags give text, so with `loose` 4 and "4" stand for each other."""
     options = alternatives(hint)
     if value is None and type(None) in get_args(hint):

@@ -1,7 +1,6 @@
 """Fetch a bundle and hand over to it. With what it imports, this is all that fits in EC2's user data."""
 
 import contextlib
-import hashlib
 import json
 import os
 import signal
@@ -15,7 +14,7 @@ from typing import IO, Any
 
 from ..base.errors import Failure, explain
 from ..base.retry import retry
-from ..base.store import BUNDLES, hold, install, is_intact
+from ..base.store import BUNDLES, checksum_of, hold, install, is_intact
 from ..base.web import public_form
 from ..cloud import open_url
 from . import outcome
@@ -40,14 +39,6 @@ def fetch(url: str, vet: Vet, store: str = BUNDLES) -> tuple[str, dict[str, Any]
             raise Failure(
                 f"{public_form(url)} is not a whole bundle.", "Upload what `hostagent bundle` writes."
             ) from None
-
-
-def checksum_of(file: IO[bytes]) -> str:
-    file.seek(0)
-    whole = hashlib.sha256()
-    while chunk := file.read(1 << 20):
-        whole.update(chunk)
-    return whole.hexdigest()
 
 
 def _download(url: str, file: IO[bytes]) -> None:

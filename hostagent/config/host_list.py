@@ -5,11 +5,12 @@ import json
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from ..base.values import readable_bytes, show
 from .inventory import Inventory
 from .toml import read_text
@@ -31,8 +32,7 @@ _SELECTOR = re.compile(r"!?(?:\*?[.-]?\w|\[[0-9a-fA-F]*:|::)[\w.@$\\:%*?\[\]!+/-
 _FORMATS = "Give names, one a line; gcloud's table, CSV or JSON; or aws's JSON, or its text with a --query."
 
 
-@dataclass(frozen=True)
-class _Instance:
+class _Instance(Frozen):
     name: str | None
     # The public one first.
     addresses: list[str | None] = field(default_factory=list)

@@ -4,11 +4,12 @@ import fnmatch
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any
 
 from ..base.errors import Failure, nearest
+from ..base.structs import Frozen
 from ..base.values import show
 from ..engine.templates import check_syntax, with_numbers_as_typed
 from .toml import names, table
@@ -24,8 +25,7 @@ _DESTINATION = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Frozen):
     """A host to work on. With no `address` it is this machine."""
 
     name: str
@@ -67,8 +67,7 @@ def expand(pattern: str) -> list[str]:
     return [f"{head}{number:0{len(match[1])}}{tail}" for number in range(first, last + 1) for tail in tails]
 
 
-@dataclass(frozen=True)
-class Inventory:
+class Inventory(Frozen):
     hosts: dict[str, Target] = field(default_factory=dict)
     # Each group's variables.
     groups: dict[str, Mapping[str, Any]] = field(default_factory=dict)

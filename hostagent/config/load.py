@@ -3,13 +3,14 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..base import store
 from ..base.errors import Failure, failures_at, nearest
 from ..base.registry import use_extensions
+from ..base.structs import Frozen
 from ..base.values import show
 from ..engine.host_config import HostConfig, portable
 from ..engine.loader import RoleLoader
@@ -57,8 +58,7 @@ def read_inventory(path: Path, document: Mapping[str, Any]) -> Inventory:
         return inventory
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class HostConfigs:
+class HostConfigs(Frozen):
     """What to send: a configuration for each host's name, and the user's files by their names in the bundle."""
 
     by_host: dict[str, HostConfig]

@@ -30,10 +30,10 @@ def _like(default: Any, text: str) -> Any:
     if isinstance(default, list) and not text.lstrip().startswith("["):
         return [_like(default[0] if default else "", item.strip()) for item in text.split(",") if item.strip()]
     if is_number(default):
-        convert(text, float, lambda path, _: path, loose=True)
+        convert(text, float, loose=True)
         return as_typed(text)
     if not isinstance(default, list | dict):
-        return convert(text, type(default), lambda path, _: path, loose=True)
+        return convert(text, type(default), loose=True)
     try:
         from .toml import parse_toml
 

@@ -5,10 +5,10 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 from ..base.errors import Failure, nearest
 from ..base.paths import bundled_name
+from ..base.structs import Frozen
 from ..base.values import Bundled, parameters
 from ..engine.host_config import HostConfig
 from ..engine.loader import RoleLoader, build_role, parameter_value
@@ -28,8 +28,7 @@ _ANY_VARIABLE = ""
 _Captured = dict[str, Callable[[], None]]
 
 
-@dataclass(frozen=True)
-class _Round:
+class _Round(Frozen):
     step: Step
     scope: Scope
     ids: tuple[str, ...]
@@ -189,10 +188,6 @@ def _subject(step: Step, scope: Scope, roles: RoleLoader) -> str:
     role = roles.load(step["role"])
     first = next(iter(parameters(role)), "")
     if _is_named_plainly(role) and first in step["params"]:  # the other parameters may need the host
-        value = parameter_value(role, first, step["params"][first], scope, _unlocated)
+        value = parameter_value(role, first, step["params"][first], scope)
         return value if isinstance(value, str) else ""
-    return build_role(role, step["params"], scope, _unlocated).subject()
-
-
-def _unlocated(path: str, _: Bundled) -> str:
-    return path
+    return build_role(role, step["params"], scope).subject()

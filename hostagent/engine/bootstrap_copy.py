@@ -4,12 +4,13 @@ import os
 import shutil
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..base import store
+from ..base.structs import Frozen
 from ..system import stored
 from ..system.files import Files
 from .host import Host
@@ -20,8 +21,7 @@ SCHEMA = 1
 _SPARE = "spare.zip"
 
 
-@dataclass(frozen=True)
-class KeptConfig:
+class KeptConfig(Frozen):
     config: HostConfig
     url: str | None
 

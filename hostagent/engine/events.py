@@ -1,22 +1,23 @@
 """Everything the agent says is an event. The terminal, --json and the journal all read this one stream."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, ClassVar
 
 from ..base.registry import snake_case
+from ..base.structs import Struct
 from .secrets.masking import Mask
 
 _OUR_WORDS = ("step", "status", "role", "name")
 _KINDS: dict[str, type["Event"]] = {}
 
 
-@dataclass
-class Event:
+class Event(Struct):
     step: str | None = field(default=None, kw_only=True)
     kind: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.kind = snake_case(cls).replace("_", "-")
         _KINDS[cls.kind] = cls
 
@@ -32,39 +33,33 @@ class Event:
             event = kind(**{name: written[name] for name in fields if name in written and name != "kind"})
         except (LookupError, TypeError):
             raise ValueError from None
-        if not all(isinstance(value, fields[name].type) for name, value in vars(event).items()):  # type: ignore[arg-type]
+        if not all(isinstance(value, fields[name].type) for name, value in vars(event).items()):
             raise ValueError
         return event
 
 
-@dataclass
 class StepStarted(Event):
     role: str
 
 
-@dataclass
 class Progress(Event):
     text: str
 
 
-@dataclass
 class Output(Event):
     # One or many.
     line: str
 
 
-@dataclass
 class Note(Event):
     text: str
 
 
-@dataclass
 class Change(Event):
     description: str
     diff: str | None = None
 
 
-@dataclass
 class Attachment(Event):
     """A key of the host's entry in the JSON document."""
 
@@ -72,20 +67,17 @@ class Attachment(Event):
     data: object
 
 
-@dataclass
 class ResultFile(Event):
     name: str
     text: str
 
 
-@dataclass
 class StepEnded(Event):
     status: str
     seconds: int | float
     error: str | None
 
 
-@dataclass
 class RunEnded(Event):
     status: str
     error: str | None = None

@@ -66,7 +66,7 @@ def _to_json(value: object, **options: Any) -> str:
 
 def _bool(value: object) -> bool:
     """Ansible takes a misspelt `ture` for false."""
-    return bool(value not in (None, "") and convert(str(value), bool, lambda path, _: path, loose=True))
+    return bool(value not in (None, "") and convert(str(value), bool, loose=True))
 
 
 def _combine(*terms: Any, recursive: bool = False, list_merge: str = "replace") -> dict[str, Any]:

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from ..base.structs import Frozen
 
-@dataclass(frozen=True)
-class HostConfig:
+
+class HostConfig(Frozen):
     # The file's name.
     config: str
     groups: list[str]

@@ -21,6 +21,7 @@ from . import filters
 _HIDDEN_RETURN = "\ufdd0"
 _MOST_TURNS = 1_000_000
 _ANSIBLE = re.compile(r"\{% *ansible *%\}")
+_MISTAKES = jinja2.TemplateError, ArithmeticError, LookupError, TypeError, ValueError, RecursionError, re.error
 _Including = nodes.Include | nodes.Import | nodes.FromImport | nodes.Extends
 
 
@@ -196,13 +197,5 @@ def render(text: str, names: Mapping[str, Any], typed: bool) -> Any:
         return template.render(names).replace(_HIDDEN_RETURN, "\r")
     except jinja2.UndefinedError as error:
         raise Failure(f"in {show(text)}, {error.message}") from None
-    except (
-        jinja2.TemplateError,
-        ArithmeticError,
-        LookupError,
-        TypeError,
-        ValueError,
-        RecursionError,
-        re.error,
-    ) as error:
+    except _MISTAKES as error:
         raise Failure(f"{show(text)} cannot be rendered: {error}.", "Mend the template.") from None

@@ -11,11 +11,12 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..base.errors import Failure
+from ..base.store import checksum_of
+from ..base.structs import Frozen
 from ..system import stored
 from ..system.files import Files
 from ..system.mounts import read_mounts, unescape
@@ -34,8 +35,7 @@ _OWN_NAMES = (
 _MOUNT = "mount "
 
 
-@dataclass(frozen=True)
-class Leftover:
+class Leftover(Frozen):
     path: str
     is_mount: bool
     steps: frozenset[str]
@@ -154,13 +154,9 @@ class Ledger:
             elif record and (old in (None, record["mark"]) or is_replaced):
                 record["mark"] = new
             elif old is None and thing in self.looked:
-                was_mounted = thing.removeprefix(_MOUNT) in (self._mounted_before or ())
-                self._things[thing] = {
-                    "mark": new,
-                    "maker": maker,
-                    "claims": {},
-                    **({"was_mounted": True} if was_mounted else {}),
-                }
+                self._things[thing] = {"mark": new, "maker": maker, "claims": {}}
+                if thing.removeprefix(_MOUNT) in (self._mounted_before or ()):
+                    self._things[thing]["was_mounted"] = True
             self._is_dirty |= bool(record) or thing in self._things
 
     def leftovers(self) -> list[Leftover]:
@@ -217,11 +213,8 @@ class Ledger:
         try:
             if (target := Files().link_target(thing)) is not None:
                 return f"link to {target}"
-            whole = hashlib.sha256()
             with Files().open(thing) as file:
-                while chunk := file.read(1 << 20):
-                    whole.update(chunk)
-            return whole.hexdigest()
+                return checksum_of(file)
         except FileNotFoundError:
             return None
         except (Failure, OSError):

@@ -1,13 +1,13 @@
 """How a job went on one host, folded from its events."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from ..base.structs import Struct
 from .events import Attachment, Change, Event, Note, RunEnded, StepEnded, StepStarted
 
 
-@dataclass
-class StepOutcome:
+class StepOutcome(Struct):
     id: str
     role: str
     # Failed until it says otherwise, so a lost agent never leaves a false "ok".
@@ -19,8 +19,7 @@ class StepOutcome:
     diffs: list[str] = field(default_factory=list)
 
 
-@dataclass
-class HostOutcome:
+class HostOutcome(Struct):
     host: str = ""
     # ok, changed, failed, unreachable or skipped; until the end, running.
     status: str = "running"
@@ -78,7 +77,6 @@ class HostOutcome:
         return entry | answers | steps | {"notes": self.notes} | ({"reboots": self.reboots} if self.reboots else {})
 
 
-@dataclass
 class HostEnded(Event):
     """The controller's own, after a host's last event."""
 

@@ -1,10 +1,11 @@
 """What the engine and the `Host` that it gives to roles both know of a run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..base.structs import Struct
 from .events import Events
 from .host_config import HostConfig
 from .scope import Scope
@@ -13,8 +14,7 @@ if TYPE_CHECKING:
     from .selection import Selection
 
 
-@dataclass(eq=False, repr=False)
-class Run:
+class Run(Struct):
     config: HostConfig
     bundle: Path
     folder: Path

@@ -1,26 +1,25 @@
 """The names that a step's templates see."""
 
-import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
+from ..base.sysfs import host_name
 from ..base.values import MOST_ITEMS, says_no, show
 from . import templates
 from .host_config import HostConfig
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _Layer:
+class _Layer(Frozen):
     variables: Mapping[str, Any]
     # The `item` of the step that set these variables, which an inner `each` must not replace.
     bound: Mapping[str, Any]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Scope:
+class Scope(Frozen):
     """Layers of variables, weakest first, and the other names of a template."""
 
     names: Mapping[str, Any]
@@ -102,15 +101,11 @@ class _Variables(Mapping[str, Any]):
         return sum(1 for _ in self)
 
 
-def _own_name() -> str:
-    return os.uname().nodename.partition(".")[0]
-
-
 def host_scope(
     config: HostConfig, captured: Mapping[str, Callable[[], Any]] = MappingProxyType({}), **names: Any
 ) -> Scope:
     """`captured` fills up as the steps run."""
-    names["inventory_hostname"] = config.identity.get("name") or names.get("inventory_hostname", _own_name())
+    names["inventory_hostname"] = config.identity.get("name") or names.get("inventory_hostname", host_name())
     scope = Scope({"groups": config.groups, **names})
     for variables in *config.vars, captured:
         scope = scope.with_variables(variables)

@@ -1,8 +1,10 @@
 """--only and --skip, as the host applies them. Only there is every id known."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
+
+from ..base.structs import Struct
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -10,8 +12,7 @@ def matches(name: str, pattern: str) -> bool:
     return fnmatchcase(name, pattern) or fnmatchcase(name, pattern.replace("[", "[[]"))
 
 
-@dataclass
-class Selection:
+class Selection(Struct):
     only: list[str]
     skip: list[str]
     # The places of the steps that may run. No other is even rendered.

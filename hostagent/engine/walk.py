@@ -5,12 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from ..base.errors import Failure, Missing, explain
 from ..base.paths import bundled_name
 from ..base.registry import snake_case
+from ..base.structs import Frozen, Struct
 from ..base.values import AbsolutePath, Bundled, alternatives, parameters
 from ..system import facts
 from . import events
@@ -26,8 +27,7 @@ from .state import State
 from .step_ids import Step, item_suffix, label, rendered_id, role_steps, written_id
 
 
-@dataclass(frozen=True)
-class _Context:
+class _Context(Frozen):
     """What a step inherits from the includes and roles around it."""
 
     scope: Scope
@@ -44,8 +44,7 @@ class _Context:
         return suppress(_Reported) if self.warn else nullcontext()
 
 
-@dataclass
-class _Outcome:
+class _Outcome(Struct):
     changed: bool = False
     skipped: bool = False
 

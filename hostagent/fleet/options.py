@@ -1,10 +1,9 @@
 """How to reach the hosts, and in what order."""
 
-from dataclasses import dataclass
+from ..base.structs import Frozen
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Options:
+class Options(Frozen):
     ssh_config: str | None = None
     transport: str = "auto"
     accept_new_keys: bool = False

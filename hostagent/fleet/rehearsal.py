@@ -4,10 +4,11 @@ import contextlib
 import re
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ..base.errors import Failure, nearest
+from ..base.structs import Frozen
 from ..config.inventory import Inventory, Target
 from ..engine.outcome import HostOutcome, StepOutcome
 from .throwaway.host import PORT, ThrowawayHost
@@ -39,8 +40,7 @@ def blank_host(release: str, hostname: str, tell: Callable[[str], None]) -> Iter
             signal.signal(number, handler)
 
 
-@dataclass(frozen=True)
-class Rehearsal:
+class Rehearsal(Frozen):
     release: str
     first: HostOutcome
     # None after a dry run, or if the first failed.

@@ -3,9 +3,10 @@
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from ..base.structs import Struct
 from ..boot.bundle import Bundle
 from ..boot.jobs import Job
 from ..config.inventory import Target
@@ -19,8 +20,7 @@ from .options import Options
 from .ssh.prompts import Prompts
 
 
-@dataclass(eq=False, repr=False)
-class Rollout:
+class Rollout(Struct):
     options: Options
     # The user's, by their names in the bundle.
     files: Mapping[str, Path] = field(default_factory=dict)

@@ -5,11 +5,12 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from ..config.inventory import Target
 from .errors import Unreachable
 from .fan_out import RETRY_SECONDS, FanOut, log_in
@@ -28,8 +29,7 @@ _READ_SCRIPT = f"""exec sh -c 'echo {_MARK}; IFS= read -r script; eval "$(printf
 _CUT = 255
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Frozen):
     code: int
     data: bytes
     errors: str

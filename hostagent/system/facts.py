@@ -2,20 +2,20 @@
 
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
 from ..base.errors import Failure
-from ..base.sysfs import read_line
+from ..base.structs import Frozen
+from ..base.sysfs import host_name, read_line
 from ..cloud import Instance, describe_instance, this_cloud
 from .gpus import Gpu, find_gpus
 
 _SIOCGIFADDR = 0x8915
 
 
-@dataclass(frozen=True)
-class OperatingSystem:
+class OperatingSystem(Frozen):
     id: str
     version: str
     codename: str
@@ -26,7 +26,7 @@ class OperatingSystem:
 class Facts:
     @cached_property
     def hostname(self) -> str:
-        return os.uname().nodename.partition(".")[0]
+        return host_name()
 
     @cached_property
     def fqdn(self) -> str:
@@ -49,9 +49,8 @@ class Facts:
         defaults = sorted((int(row[6]), row[0]) for row in routes if row[1] == row[7] == "00000000")
         for _, interface in defaults:
             with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as asker:
-                return socket.inet_ntoa(
-                    fcntl.ioctl(asker, _SIOCGIFADDR, os.fsencode(interface).ljust(40, b"\0"))[20:24]
-                )
+                answer = fcntl.ioctl(asker, _SIOCGIFADDR, os.fsencode(interface).ljust(40, b"\0"))
+                return socket.inet_ntoa(answer[20:24])
         return None
 
     @cached_property

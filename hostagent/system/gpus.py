@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, TypedDict, cast
 
 from ..base.errors import Failure
 from ..base.paths import FULL_TIER_PYTHON
@@ -48,9 +48,8 @@ def ask_driver() -> list[Gpu]:
     tool = shutil.which("nvidia-smi", path=_TOOL_PATH)
     if not tool:
         raise Failure("nvidia-smi is not installed.")
-    return parse_query(
-        commands.run([tool, f"--query-gpu={_QUERY}", "--format=csv,noheader,nounits"], timeout=60).stdout
-    )
+    query = [tool, f"--query-gpu={_QUERY}", "--format=csv,noheader,nounits"]
+    return parse_query(commands.run(query, timeout=60).stdout)
 
 
 def parse_query(text: str) -> list[Gpu]:
@@ -71,17 +70,9 @@ def parse_query(text: str) -> list[Gpu]:
 
 
 def on_pci_bus() -> list[Gpu]:
+    unknown = dict.fromkeys(Gpu.__annotations__)
     return [
-        Gpu(
-            name=f"NVIDIA device {read_line(device / 'device')}",
-            pci=device.name,
-            uuid=None,
-            memory=None,
-            driver=None,
-            compute_capability=None,
-            pcie_generation=None,
-            pcie_width=None,
-        )
+        cast(Gpu, unknown | {"name": f"NVIDIA device {read_line(device / 'device')}", "pci": device.name})
         for device in sorted(_PCI.glob("*"))
         if read_line(device / "vendor") == "0x10de" and read_line(device / "class").startswith("0x03")
     ]

@@ -2,11 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass
+
+from ..base.structs import Frozen
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(Frozen):
     path: str
     type: str
     source: str

@@ -4,12 +4,12 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..base.errors import Failure, failures_at
+from ..base.structs import Frozen
 from ..base.values import parse_bytes, show
 from ._command import FINE, Call, comma_list, flag, whole_number
 
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 NO_RESULTS: dict[str, Any] = {"results": []}
 
 
-@dataclass(frozen=True)
-class CaseFlags:
+class CaseFlags(Frozen):
     dir: str | None = flag("Folders for the scratch file; several run at once. Default: /var/tmp.")
     file: str | None = flag("An existing file, which is only read.")
     engine: str | None = flag("auto, all, posix, libaio, io_uring, kvikio, cufile, torch or torch_fast.")

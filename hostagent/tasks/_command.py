@@ -9,10 +9,10 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..base.errors import Failure, explain, nearest
+from ..base.structs import Struct
 from ..base.values import show
 from ..report.terminal import Terminal
 
@@ -50,8 +50,7 @@ def comma_list(name: str, text: object) -> list[str]:
     return items
 
 
-@dataclass(eq=False, repr=False)
-class Call:
+class Call(Struct):
     """One use of a command."""
 
     as_json: bool

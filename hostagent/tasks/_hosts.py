@@ -5,27 +5,30 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..base.errors import Failure
+from ..base.paths import PACKAGE
+from ..base.registry import use_extensions
+from ..base.structs import Frozen
+from ..base.sysfs import host_name
+from ..config.inventory import Inventory, Target
+from ..fleet.options import Options
 from ._command import FAILED, FINE, Call, choice, comma_list, flag, warn, whole_number
 
 if TYPE_CHECKING:
     from ..boot.jobs import Job
-    from ..config.inventory import Inventory, Target
     from ..config.load import Config
     from ..engine.events import Event
     from ..engine.outcome import HostOutcome
-    from ..fleet.options import Options
 
 NO_HOSTS: Mapping[str, Any] = {"hosts": []}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ConfigFlags:
+class ConfigFlags(Frozen):
     config: str | None = flag("The configuration file. Default: hostagent.toml.")
     preset: str | None = flag("A ready configuration, such as bench-host.")
 
@@ -34,10 +37,8 @@ class ConfigFlags:
 
         return Config(config_path(self.config, self.preset), warn)
 
-    def read(self, *, optional: bool = True) -> tuple[Path, dict[str, Any], "Inventory"]:
+    def read(self, *, optional: bool = True) -> tuple[Path, dict[str, Any], Inventory]:
         """For commands that need no steps, and perhaps no file either."""
-        from ..base.registry import use_extensions
-        from ..config.inventory import Inventory
         from ..config.load import DEFAULT_FILE, config_path, read_document, read_inventory
 
         if optional and not (self.config or self.preset or DEFAULT_FILE.exists()):
@@ -45,19 +46,17 @@ class ConfigFlags:
         use_extensions(path := config_path(self.config, self.preset))
         return path, (document := read_document(path)), read_inventory(path, document)
 
-    def inventory(self) -> "Inventory":
+    def inventory(self) -> Inventory:
         return self.read()[2]
 
     def extensions(self) -> dict[str, Path]:
         """The user's checks, probes and the like, by their names in a bundle. The file itself is not read."""
-        from ..base.registry import use_extensions
 
         path = Path(self.config or "hostagent.toml").expanduser()
         return use_extensions(path) if path.exists() and not self.preset else {}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class VariableFlags:
+class VariableFlags(Frozen):
     var: Sequence[str] = flag("Override a variable: name=value. Repeatable.", ())
     group: Sequence[str] = flag("The groups of a host that [hosts] does not list.", ())
 
@@ -65,8 +64,7 @@ class VariableFlags:
         return [group for written in self.group for group in comma_list("group", written)]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class SshFlags:
+class SshFlags(Frozen):
     """Every command that reaches a host has these."""
 
     hosts: str | None = flag("Names, groups or globs, comma-separated. !NAME leaves out; @FILE or @- reads a list.")
@@ -76,9 +74,8 @@ class SshFlags:
     accept_new_keys: bool = flag("Trust the key of a host never seen.", False)
     rekey: bool = flag("Replace the key of the hosts named with --hosts.", False)
 
-    def options(self) -> "Options":
+    def options(self) -> Options:
         from ..fleet.links import LINKS
-        from ..fleet.options import Options
 
         if self.rekey and self.hosts is None:
             raise Failure("--rekey needs --hosts.", "Name the hosts that were re-imaged.")
@@ -90,12 +87,12 @@ class SshFlags:
         boot_wait = None if self.boot_wait is None else whole_number("boot-wait", self.boot_wait, 0)
         return Options(ssh_config, transport, self.accept_new_keys, self.rekey, boot_wait=boot_wait)
 
-    def add_inventories(self, inventory: "Inventory") -> None:
+    def add_inventories(self, inventory: Inventory) -> None:
         """Those of Ansible's that --hosts names."""
         if files := [item for item in _ansible_files(self.hosts or "*") if item.startswith("@")]:
             _selectors(",".join(files), inventory)
 
-    def selectors(self, inventory: "Inventory") -> list[str] | None:
+    def selectors(self, inventory: Inventory) -> list[str] | None:
         """For a table's `hosts`, which cannot name a list in a file."""
         if self.hosts is None:
             return None
@@ -106,7 +103,6 @@ class SshFlags:
         return [target.name for target in inventory.select(selectors, (), aliases)] if aliases else selectors
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class HostFlags(SshFlags):
     local: bool = flag("Work on this machine, with no SSH.", False)
     parallel: str = flag("Hosts at once. Default: 32.", "32")
@@ -115,7 +111,7 @@ class HostFlags(SshFlags):
     host_timeout: str | None = flag("Seconds after which a host is left to finish its step alone.")
     verbose: bool = flag("Show every step, diff and line of output.", False)
 
-    def options(self, hosts: int = 1) -> "Options":
+    def options(self, hosts: int = 1) -> Options:
         return replace(
             super().options(),
             parallel=whole_number("parallel", self.parallel),
@@ -124,13 +120,12 @@ class HostFlags(SshFlags):
             host_timeout=None if self.host_timeout is None else whole_number("host-timeout", self.host_timeout),
         )
 
-    def targets(self, inventory: "Inventory", groups: Sequence[str] = ()) -> list["Target"]:
-        from ..config.inventory import Target
+    def targets(self, inventory: Inventory, groups: Sequence[str] = ()) -> list[Target]:
 
         if self.local and self.hosts is not None:
             raise Failure("--local and --hosts do not go together.", "Give one.")
         if self.local:
-            return [inventory.unlisted(Target(local_name()), groups)]
+            return [inventory.unlisted(Target(host_name()), groups)]
         if self.hosts is None and not inventory.hosts:
             raise Failure("no host is named.", "Give --hosts, add [hosts], or give --local for this machine.")
         selectors, aliases = _selectors("*" if self.hosts is None else self.hosts, inventory)
@@ -162,12 +157,11 @@ def _ansible_files(written: str) -> list[str]:
     return [item for item in files if is_inventory(Path(item.partition("@")[2]).expanduser())]
 
 
-def _selectors(written: str, inventory: "Inventory") -> tuple[list[str], dict[str, set[str]]]:
+def _selectors(written: str, inventory: Inventory) -> tuple[list[str], dict[str, set[str]]]:
     selectors: list[str] = []
     aliases: dict[str, set[str]] = {}
     files = _ansible_files(written)
     items = [item for item in _items(written) if item not in files]
-    from ..config.inventory import Inventory
 
     among = Inventory()
     for item in files:
@@ -197,14 +191,10 @@ def _selectors(written: str, inventory: "Inventory") -> tuple[list[str], dict[st
     return selectors, aliases
 
 
-def local_name() -> str:
-    return os.uname().nodename.partition(".")[0]
-
-
 def run_on_hosts(
     call: Call,
     where: HostFlags,
-    targets: Sequence["Target"],
+    targets: Sequence[Target],
     job_for: Callable[[str], "Job"],
     files: Mapping[str, Path] | None = None,
     listener: Callable[[str, "Event"], None] = lambda *_: None,
@@ -229,14 +219,13 @@ def run_on_hosts(
 
 def ask_this_machine(call: Call, source: ConfigFlags, where: HostFlags, job: "Job") -> list["HostOutcome"]:
     """Run a job that only looks, as the current user."""
-    from ..base.paths import PACKAGE
     from ..boot.jobs import Session, run_job
     from ..engine.events import Events
     from ..engine.outcome import HostEnded
     from ..report.terminal.progress import ProgressView
 
     source.extensions(), where.options()
-    began, outcome = time.monotonic(), job.blank_outcome(local_name())
+    began, outcome = time.monotonic(), job.blank_outcome(host_name())
     view = partial(ProgressView(call.terminal, [outcome.host], planning=False, verbose=where.verbose), outcome.host)
     run_job(job, Session(Events(outcome.hear, view), PACKAGE.parent, lambda: False))
     outcome.seconds = time.monotonic() - began
@@ -251,7 +240,7 @@ def answer(call: Call, outcomes: Sequence["HostOutcome"], **more: Any) -> int:
 
 
 def show_what_is_left(
-    call: Call, name: str, inventory: "Inventory", outcomes: Sequence["HostOutcome"], *flags: Any
+    call: Call, name: str, inventory: Inventory, outcomes: Sequence["HostOutcome"], *flags: Any
 ) -> None:
     """After a run on several hosts: the failures, and the command `name` with the same flags for just those hosts."""
     if len(outcomes) > 1 and (left := [outcome for outcome in outcomes if not outcome.succeeded]):
@@ -261,7 +250,7 @@ def show_what_is_left(
         show_retry(call, name, inventory, outcomes, *flags)
 
 
-def show_retry(call: Call, name: str, inventory: "Inventory", outcomes: Sequence["HostOutcome"], *flags: Any) -> None:
+def show_retry(call: Call, name: str, inventory: Inventory, outcomes: Sequence["HostOutcome"], *flags: Any) -> None:
     if len(outcomes) > 1 and (left := [outcome for outcome in outcomes if not outcome.succeeded]):
         from ..report.terminal.failures import abridged
 

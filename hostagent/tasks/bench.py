@@ -5,11 +5,12 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..base.errors import Failure, explain
+from ..base.structs import Frozen
 from ..base.values import figure
 from ._cases import NO_RESULTS, CaseFlags, list_cases, running, seconds
 from ._command import FAILED, FINE, Call, comma_list, command, flag
@@ -21,8 +22,7 @@ if TYPE_CHECKING:
     from ..bench.storage.case import Case
 
 
-@dataclass(frozen=True)
-class TimetableFlags:
+class TimetableFlags(Frozen):
     start_at: str | None = flag("Take the first sample at this Unix time, so that several hosts measure together.")
     slot: str | None = flag(
         "With --start-at, the seconds from one sample's start to the next. Default: --seconds plus 1."
@@ -37,8 +37,7 @@ class TimetableFlags:
         return Timetable(seconds("start-at", self.start_at, most=time.time() + 86400), slot)
 
 
-@dataclass(frozen=True)
-class ProbeFlags:
+class ProbeFlags(Frozen):
     probe: str | None = flag(
         "What to measure, comma-separated: storage, gemm, gpu_memory, host_to_gpu, or your own. Default: storage."
     )

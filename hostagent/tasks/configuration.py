@@ -1,19 +1,18 @@
 """init, roles and schema: help with writing a configuration."""
 
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from ._command import FINE, Call, command, flag
 
 if TYPE_CHECKING:
     from ..engine.loader import RoleLoader
 
 
-@dataclass(frozen=True)
-class FileFlags:
+class FileFlags(Frozen):
     config: str = flag("The configuration file; your roles/ folder is beside it.", "hostagent.toml")
 
     def roles(self) -> "RoleLoader":
@@ -22,13 +21,11 @@ class FileFlags:
         return RoleLoader(Path(self.config).expanduser().parent / "roles")
 
 
-@dataclass(frozen=True)
-class InitFlags:
+class InitFlags(Frozen):
     preset: str | None = flag("Start from this preset.")
 
 
-@dataclass(frozen=True)
-class RoleFlags:
+class RoleFlags(Frozen):
     name: str | None = flag("Show this role's parameters.")
 
 

@@ -1,14 +1,12 @@
 """exec."""
 
-from dataclasses import dataclass
-
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from ._command import FINE, Call, command, flag
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, show_retry
 
 
-@dataclass(frozen=True)
-class ExecFlags:
+class ExecFlags(Frozen):
     run: str | None = flag("The command, for bash. Its input is closed.")
     sudo: bool = flag("Run it as root. Default: as the user who logs in.", False)
 

@@ -4,12 +4,13 @@ import contextlib
 import os
 import sys
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..base.errors import Failure, nearest
+from ..base.structs import Frozen
 from ._command import FAILED, FINE, Call, command, flag, whole_number
 from ._hosts import ConfigFlags, SshFlags
 
@@ -19,37 +20,32 @@ if TYPE_CHECKING:
 NO_JOBS: dict[str, Any] = {"jobs": []}
 
 
-@dataclass(frozen=True)
-class PlanFlags:
+class PlanFlags(Frozen):
     backend: str | None = flag("local, ssh, slurm or aws-batch, in place of the file's.")
     image: str | None = flag("The container image, for aws-batch.")
     parallel: str | None = flag("Jobs at once on each host, or in each Slurm array.")
 
 
-@dataclass(frozen=True)
-class RunFlags:
+class RunFlags(Frozen):
     retry_failed: bool = flag("Run the failed and the stopped jobs again.", False)
     again: bool = flag("Run every job again that has ended.", False)
     detach: bool = flag("Submit, and do not wait.", False)
     yes: bool = flag("On a terminal, do not ask before making what costs money.", False)
 
 
-@dataclass(frozen=True)
-class LogFlags:
+class LogFlags(Frozen):
     job: str | None = flag("A job's name, a part of it, or a glob. Default: all.")
     failed: bool = flag("Only the failed jobs.", False)
     tail: str | None = flag("Only the last lines of each.")
 
 
-@dataclass(frozen=True)
-class ReportFlags:
+class ReportFlags(Frozen):
     out: str = flag("The folder for the dated CSV file and page. Default: the working directory.", ".")
     csv: str | None = flag("The CSV file's own path.")
     html: str | None = flag("The page's own path.")
 
 
-@dataclass(frozen=True)
-class CleanupFlags:
+class CleanupFlags(Frozen):
     delete_results: bool = flag("Also delete the results, the logs and the state.", False)
 
 

@@ -1,11 +1,13 @@
 """health."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
+from ..base.sysfs import host_name
+from ..config.inventory import Target
 from ._command import DIFFERENT, FAILED, FINE, Call, choice, command, flag
 from ._hosts import (
     NO_HOSTS,
@@ -14,19 +16,16 @@ from ._hosts import (
     VariableFlags,
     answer,
     ask_this_machine,
-    local_name,
     run_on_hosts,
     show_what_is_left,
 )
 
 if TYPE_CHECKING:
-    from ..config.inventory import Target
     from ..engine.host_config import HostConfig
     from ..engine.outcome import HostOutcome
 
 
-@dataclass(frozen=True)
-class HealthFlags:
+class HealthFlags(Frozen):
     level: str = flag("quick, or full, which also measures the storage and the GPUs.", "quick")
     learn: str | None = flag("Write a `health` step to this file, with what most of the hosts have and measure.")
 
@@ -47,14 +46,13 @@ class HealthFlags:
 def health(call: Call, source: ConfigFlags, where: HostFlags, variables: VariableFlags, flags: HealthFlags) -> int:
     """Say whether each host is fit for work. It changes nothing. Exits 2 if one is unfit, and 1 if one is unknown."""
     from ..boot.jobs import Health
-    from ..config.inventory import Target
     from ..fleet.acceptance import compare
     from ..report.terminal.health import show_health, show_matrix
 
     level, output, inventory = choice("level", flags.level, ["quick", "full"]), flags.output(), source.inventory()
     here = where.hosts is None
     groups = variables.groups()
-    targets = [inventory.unlisted(Target(local_name()), groups)] if here else where.targets(inventory, groups)
+    targets = [inventory.unlisted(Target(host_name()), groups)] if here else where.targets(inventory, groups)
     configs = _configs(source, targets, variables)
 
     def ask(names: Sequence[str]) -> list["HostOutcome"]:
@@ -83,7 +81,7 @@ def health(call: Call, source: ConfigFlags, where: HostFlags, variables: Variabl
     return DIFFERENT if "unfit" in verdicts.values() else code or (FAILED if "unknown" in verdicts.values() else FINE)
 
 
-def _configs(source: ConfigFlags, targets: Sequence["Target"], variables: VariableFlags) -> dict[str, "HostConfig"]:
+def _configs(source: ConfigFlags, targets: Sequence[Target], variables: VariableFlags) -> dict[str, "HostConfig"]:
     """For each host, if the configuration has a `health` step."""
     if not source.read()[1].get("step"):
         return {}

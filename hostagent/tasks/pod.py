@@ -5,9 +5,9 @@ import dataclasses
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ..base.structs import Frozen
 from ._cases import CaseFlags, list_cases, seconds
 from ._command import FAILED, FINE, Call, comma_list, command, flag, warn, whole_number
 from ._hosts import NO_HOSTS, ConfigFlags, SshFlags, answer
@@ -16,8 +16,7 @@ if TYPE_CHECKING:
     from ..pod.settings import Pod
 
 
-@dataclass(frozen=True)
-class PodFlags:
+class PodFlags(Frozen):
     main: str | None = flag("The host that has the data and starts the job. Default: this machine.")
     home: str | None = flag("The job's folder, the same on every host.")
     partition: str | None = flag("A Graphcore V-IPU partition.")
@@ -25,14 +24,12 @@ class PodFlags:
     parallel: str = flag("Hosts at once. Default: 32.", "32")
 
 
-@dataclass(frozen=True)
-class EnvFlags:
+class EnvFlags(Frozen):
     hostfile: str | None = flag("Also write an MPI hostfile here.")
     slots: str | None = flag("Ranks for each host in the hostfile. Default: the main host's GPUs, or 1.")
 
 
-@dataclass(frozen=True)
-class TreeFlags:
+class TreeFlags(Frozen):
     folder: Sequence[str] = flag("A folder, in place of those in [pod]. Repeatable.", ())
     checksum: bool = flag("Compare contents, not sizes and times.", False)
 
@@ -40,15 +37,13 @@ class TreeFlags:
         return {"sync": list(self.folder), "sync_if_present": []} if self.folder else {}
 
 
-@dataclass(frozen=True)
-class SyncFlags:
+class SyncFlags(Frozen):
     dry_run: bool = flag("List what would change, and change nothing. So does Invoke's --dry.", False)
     delete: bool = flag("Remove what the main host lacks from the synced folders.", False)
     direct: bool = flag("Send everything from the main host.", False)
 
 
-@dataclass(frozen=True)
-class StartFlags:
+class StartFlags(Frozen):
     lead: str | None = flag("Seconds for the hosts to prepare. Default: 15, and 5 for each GiB on each host.")
     slot: str | None = flag("Seconds from one sample's start to the next.")
 

@@ -1,10 +1,10 @@
 """provision, plan, rehearse and throwaway."""
 
 import sys
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from ._command import DIFFERENT, FAILED, FINE, Call, command, flag
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, VariableFlags, answer, run_on_hosts, show_what_is_left
 
@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from ..engine.outcome import HostOutcome
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class StepFlags:
+class StepFlags(Frozen):
     only: str | None = flag("Step ids or globs, comma-separated. Their watchers and captures run too.")
     skip: str | None = flag("Step ids or globs to leave out.")
     prune: bool = flag("Remove the units, mounts and files in /etc that deleted steps left.", False)
@@ -30,17 +29,14 @@ class StepFlags:
         return {"selection": select(configs, config.roles, self.only, self.skip)}
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class ProvisionFlags(StepFlags):
     drain: bool = flag("Take each host that would change out of service meanwhile, --parallel at a time.", False)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ReleaseFlags:
+class ReleaseFlags(Frozen):
     release: str = flag("The Debian release, by name or number. Default: bookworm.", "bookworm")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class RehearseFlags(ReleaseFlags):
     like: str | None = flag("A host of [hosts], whose name, groups and variables the throwaway host takes.")
     verbose: bool = flag("Show every diff and line of output.", False)

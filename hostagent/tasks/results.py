@@ -2,21 +2,20 @@
 
 import gc
 import os
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING
 from pathlib import Path
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from ._command import DIFFERENT, FINE, Call, command, flag, warn
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, run_on_hosts, show_what_is_left
 
 
-@dataclass(frozen=True)
-class CollectFlags:
+class CollectFlags(Frozen):
     out: str = flag("The folder to fill, with a folder for each host. Default: results.", "results")
 
 
-@dataclass(frozen=True)
-class ReportFlags:
+class ReportFlags(Frozen):
     path: str = flag("A result file, or a folder of them.", MISSING)
     html: str | None = flag("Write one self-contained page to this file.")
     csv: str | None = flag("Write every result, one a row, to this file.")

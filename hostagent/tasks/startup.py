@@ -2,16 +2,15 @@
 
 import os
 import sys
-from dataclasses import dataclass
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from ..base.values import show
 from ._command import FINE, Call, choice, command, flag, warn
 from ._hosts import ConfigFlags, VariableFlags
 
 
-@dataclass(frozen=True)
-class ScriptFlags:
+class ScriptFlags(Frozen):
     cloud: str | None = flag("gce or ec2.")
     bundle_url: str | None = flag("Where the host fetches the bundle: https, gs or s3. EC2 needs it.")
     on_failure: str = flag("keep, or poweroff so that an instance group replaces the host. Default: keep.", "keep")
@@ -19,8 +18,7 @@ class ScriptFlags:
     signers: str | None = flag("A file of SSH public keys. The host runs the newest bundle that one of them signed.")
 
 
-@dataclass(frozen=True)
-class BundleFlags:
+class BundleFlags(Frozen):
     out: str | None = flag("The file to write.")
     sign: str | None = flag("The SSH key to sign it with, for hosts that have signers.")
 

@@ -1,10 +1,10 @@
 """facts, status, history and doctor."""
 
 import os
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from ._command import Call, comma_list, command, flag, warn, whole_number
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, ask_this_machine, run_on_hosts, show_what_is_left
 
@@ -13,14 +13,12 @@ if TYPE_CHECKING:
     from ..engine.outcome import HostOutcome
 
 
-@dataclass(frozen=True)
-class DoctorFlags:
+class DoctorFlags(Frozen):
     check: str | None = flag("The checks to run, comma-separated. Default: all.")
     dir: str | None = flag("The folder that o_direct and free_space examine. Default: /var/tmp.")
 
 
-@dataclass(frozen=True)
-class HistoryFlags:
+class HistoryFlags(Frozen):
     last: str = flag("How many runs to give for each host. Default: 100.", "100")
 
 

@@ -1,8 +1,8 @@
 """drain and resume."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ..base.structs import Frozen
 from ._command import DIFFERENT, Call, command, flag, whole_number
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, run_on_hosts, show_what_is_left
 
@@ -10,13 +10,11 @@ if TYPE_CHECKING:
     from ..boot.jobs import Job
 
 
-@dataclass(frozen=True)
-class DrainFlags:
+class DrainFlags(Frozen):
     timeout: str = flag("Seconds to wait for builds; they are never cut short by it. Default: no limit.", "0")
 
 
-@dataclass(frozen=True)
-class ResumeFlags:
+class ResumeFlags(Frozen):
     mended: bool = flag("Forget the errors that the kernel and the links have counted so far.", False)
 
 

@@ -2,23 +2,23 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 from ...base.errors import Failure, explain
+from ...base.structs import Frozen, Struct
 from ...engine.events import Attachment, Events, Note, Progress, RunEnded
 from ...engine.host_config import HostConfig
 from ...engine.outcome import HostOutcome
 
 
-# Each method that a dataclass is given costs every run time, on both sides.
-@dataclass(kw_only=True, eq=False, repr=False)
-class Job:
+class Job(Struct):
     needs_root: ClassVar[bool] = False
     # The keys of the host's entry in the JSON document, which are null if the host never sends them.
     answers: ClassVar[tuple[str, ...]] = ()
 
+    _: KW_ONLY
     by: str = ""
     over_ssh: bool = False
     verbose: bool = False
@@ -46,7 +46,6 @@ class Job:
         return job
 
 
-@dataclass(eq=False, repr=False)
 class Plan(Job):
     needs_root = True
     config: HostConfig
@@ -63,7 +62,6 @@ class Plan(Job):
         return self.config.steps
 
 
-@dataclass(eq=False, repr=False)
 class Provision(Plan):
     # Take the host out of service while it changes.
     drain: bool = False
@@ -77,20 +75,17 @@ class Status(Job):
     answers = ("last_run", "applied", "behind", "benchmark", "standing", "health", "workers")
 
 
-@dataclass(eq=False, repr=False)
 class History(Job):
     needs_root, answers = True, ("runs",)
     most: int
 
 
-@dataclass(eq=False, repr=False)
 class Doctor(Job):
     answers = ("checks",)
     checks: list[str]
     folder: str
 
 
-@dataclass(eq=False, repr=False)
 class Health(Job):
     answers = ("health",)
     level: str
@@ -99,20 +94,17 @@ class Health(Job):
     config_wins: bool = False
 
 
-@dataclass(eq=False, repr=False)
 class Bench(Job):
     answers = ("benchmark",)
     # The fields of a `Suite`.
     suite: dict[str, Any]
 
 
-@dataclass(eq=False, repr=False)
 class Collect(Job):
     answers = ("already_had",)
     fingerprints: list[str]
 
 
-@dataclass(eq=False, repr=False)
 class Drain(Job):
     needs_root, answers = True, ("workers",)
     dry: bool
@@ -120,14 +112,12 @@ class Drain(Job):
     timeout: int = 0
 
 
-@dataclass(eq=False, repr=False)
 class Resume(Drain):
     # Forget the faults that the kernel has logged so far.
     mended: bool = False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Session:
+class Session(Frozen):
     events: Events
     bundle: Path
     should_stop: Callable[[], bool]
@@ -150,4 +140,4 @@ def run_job(job: Job, session: Session) -> None:
         ending = importlib.import_module(f"{__name__}.{job.command}").run(job, session)
     except Exception as failure:
         ending = RunEnded("failed", explain(failure))
-    session.events.emit(ending)
+    session.events.emit(ending or RunEnded("ok"))

@@ -7,7 +7,7 @@ from ...base.errors import Failure, explain
 from ...base.paths import RESULTS
 from ...bench import standing
 from ...bench.request import Installed
-from ...engine.events import ResultFile, RunEnded
+from ...engine.events import ResultFile
 from ...health import status
 from ...system import stored
 from ...system.files import Files
@@ -21,11 +21,11 @@ def fingerprint(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def run(job: Collect, session: Session) -> RunEnded:
+def run(job: Collect, session: Session) -> None:
     have, known = set(job.fingerprints), 0
     for path in sorted(RESULTS.glob("[!.]*.json")):
         if session.should_stop():
-            return RunEnded("failed", "interrupted. Run again to fetch the rest.")
+            raise Failure("interrupted.", "Run again to fetch the rest.")
         try:
             with Files().open(str(path)) as file:  # follows no link, which the benchmark's user could make
                 content = file.read(LARGEST + 1)
@@ -47,4 +47,3 @@ def run(job: Collect, session: Session) -> RunEnded:
     verdict = {"schema": status.SCHEMA, "health": status.last_verdict()[0]}
     session.events.emit(ResultFile(status.FILE, json.dumps(verdict)))
     session.attach("already_had", known)
-    return RunEnded("ok")

@@ -2,14 +2,14 @@
 
 from dataclasses import asdict
 
-from ...engine.events import RunEnded
+from ...base.errors import Failure
 from ...health import checks
 from ...system.facts import Facts
 from . import Doctor, Session
 
 
-def run(job: Doctor, session: Session) -> RunEnded:
+def run(job: Doctor, session: Session) -> None:
     findings = checks.examine(Facts(), job.checks, job.folder)
     session.attach("checks", [asdict(finding) for finding in findings])
-    failed = [finding.name for finding in findings if not finding.passes]
-    return RunEnded("failed", f"failed: {', '.join(failed)}") if failed else RunEnded("ok")
+    if failed := [finding.name for finding in findings if not finding.passes]:
+        raise Failure(f"failed: {', '.join(failed)}")

@@ -1,10 +1,8 @@
 """Host information."""
 
-from ...engine.events import RunEnded
 from ...system.facts import Facts, as_json
 from . import Job, Session
 
 
-def run(job: Job, session: Session) -> RunEnded:
+def run(job: Job, session: Session) -> None:
     session.attach("facts", as_json(Facts()))
-    return RunEnded("ok")

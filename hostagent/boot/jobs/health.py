@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from ...base.errors import failures_at
-from ...engine.events import RunEnded
 from ...engine.host_config import HostConfig
 from ...engine.scope import Scope, host_scope
 from ...health.look import look
@@ -16,7 +15,7 @@ from ...system.facts import Facts
 from . import Health, Session
 
 
-def run(job: Health, session: Session) -> RunEnded:
+def run(job: Health, session: Session) -> None:
     own, record = Settings.installed(), Record.load()
     given = _settings_in(job.config) if job.config and (job.config_wins or not own) else None
     settings = given or own or Settings()
@@ -30,7 +29,6 @@ def run(job: Health, session: Session) -> RunEnded:
     session.attach(
         "health", health.as_json() | {"expected": [*settings.expect, *settings.floor], "ignored": settings.ignore}
     )
-    return RunEnded("ok")
 
 
 def _settings_in(config: HostConfig) -> Settings | None:
@@ -38,7 +36,7 @@ def _settings_in(config: HostConfig) -> Settings | None:
 
     for step, scope in list(_health_steps(config.steps, host_scope(config, facts=Facts())))[-1:]:
         with failures_at(step["place"]):
-            role: Any = build_role(RoleLoader().load("health"), step["params"], scope, lambda path, _: path)
+            role: Any = build_role(RoleLoader().load("health"), step["params"], scope)
         return role.settings() if role.enabled else None
     return None
 

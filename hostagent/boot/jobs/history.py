@@ -4,13 +4,12 @@ import os
 
 from ...base.errors import Failure
 from ...base.paths import STATE
-from ...engine.events import RunEnded
 from ...engine.history import past_runs
 from ...engine.journal import KILLED, last_run
 from . import History, Session
 
 
-def run(job: History, session: Session) -> RunEnded:
+def run(job: History, session: Session) -> None:
     if os.geteuid():
         raise Failure("only root may read a host's history.", "Run this with sudo, or give --hosts.")
     runs = past_runs(STATE, job.most, session.note)
@@ -18,4 +17,3 @@ def run(job: History, session: Session) -> RunEnded:
     for each in runs[is_under_way:]:
         each |= {"status": "failed", "error": KILLED} if each["status"] == "running" else {}
     session.attach("runs", runs)
-    return RunEnded("ok")

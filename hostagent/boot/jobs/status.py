@@ -5,13 +5,12 @@ from ...bench import results
 from ...bench.request import Installed
 from ...bench.standing import standing
 from ...engine.applied import Applied
-from ...engine.events import RunEnded
 from ...engine.journal import last_run, with_output
 from ...health.status import last_verdict
 from . import Job, Session
 
 
-def run(job: Job, session: Session) -> RunEnded:
+def run(job: Job, session: Session) -> None:
     session.attach("last_run", with_output(last_run(STATE)))
     session.attach("applied", Applied(STATE).configs)
     session.attach("benchmark", next(results.newest_first(RESULTS, session.note), None))
@@ -20,4 +19,3 @@ def run(job: Job, session: Session) -> RunEnded:
     health, workers = last_verdict()
     session.attach("health", health)
     session.attach("workers", workers)
-    return RunEnded("ok")

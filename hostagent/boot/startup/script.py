@@ -25,7 +25,6 @@ from ...health.checks import CHECKS
 from ...system.commands import PATH
 from .. import launcher, outcome, signatures
 from ..bundle import Bundle
-from ..fetch import checksum_of
 from . import packing
 
 _HERE = Path(__file__).parent
@@ -58,7 +57,7 @@ def recipe_bundle(written: Mapping[str, Any], files: Mapping[str, Path]) -> Iter
 def checksum(bundle: Bundle) -> str:
     with tempfile.TemporaryFile() as file:
         bundle.write(file)
-        return checksum_of(file)
+        return store.checksum_of(file)
 
 
 def write_bundle(
@@ -72,7 +71,7 @@ def write_bundle(
         if key is not None:
             label = signatures.signed_label(checksum(bundle), label, key)
         bundle.write(output, _encoded(label) if key or label["commit"] else b"")
-    return checksum_of(output)
+    return store.checksum_of(output)
 
 
 def startup_script(

@@ -8,7 +8,7 @@ from functools import partial
 from stat import S_ISLNK, S_ISREG
 from typing import Any, BinaryIO
 
-from ...base.errors import Failure, Missing
+from ...base.errors import Failure, Missing, failures_at
 from ...base.retry import retry
 from ...cloud import object_store, open_url, secret_store
 from ...system import commands
@@ -88,10 +88,8 @@ class Secrets(Mapping[str, str]):
 
     def __getitem__(self, name: str) -> str:
         if name not in self._values:
-            try:
+            with failures_at(f"the secret `{name}`"):
                 self._values[name] = self._read(check_reference(self._render(self._references[name])))
-            except Failure as failure:
-                raise failure.at(f"the secret `{name}`") from None
         self._mask.add(self._values[name])
         return self._values[name]
 

@@ -6,10 +6,11 @@ import select
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from ...base.registry import Registry
+from ...base.structs import Struct
 from ...config.inventory import Target
 from ..options import Options
 from ..ssh.prompts import Prompts
@@ -20,8 +21,7 @@ MOST_ERRORS = 1 << 16
 SEND_SECONDS = 120
 
 
-@dataclass
-class Route:
+class Route(Struct):
     """The way to one host. A target with no address is this machine."""
 
     target: Target

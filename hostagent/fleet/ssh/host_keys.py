@@ -7,13 +7,13 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import paramiko
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
+from ...base.structs import Frozen
 from ..errors import Unreachable
 from . import known_hosts
 from .settings import SshSettings, openssh
@@ -21,8 +21,7 @@ from .settings import SshSettings, openssh
 _CERTIFICATE = "-cert-v01@openssh.com"
 
 
-@dataclass(frozen=True)
-class _Known:
+class _Known(Frozen):
     file: Path
     marker: str
     kind: str

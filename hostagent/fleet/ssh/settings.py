@@ -5,11 +5,11 @@ import re
 import shlex
 import shutil
 import subprocess
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from ...base.errors import Failure
+from ...base.structs import Frozen
 from ...config.inventory import Target
 
 _CONNECT_SECONDS = 15
@@ -36,8 +36,7 @@ def _has_ticket() -> bool:
     return bool(shutil.which("klist")) and not openssh("klist", "-s").returncode
 
 
-@dataclass(frozen=True)
-class SshSettings:
+class SshSettings(Frozen):
     alias: str
     config_options: tuple[str, ...]
     values: dict[str, list[str]]

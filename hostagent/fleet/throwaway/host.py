@@ -21,14 +21,8 @@ from .image import CannotBoot
 PORT = 2222
 _BOOT_SECONDS = 120
 _ASKED_FOR_REBOOT = 133  # systemd-nspawn's exit code
-_WITHOUT_SYSTEMD = (
-    "--drop-capability=CAP_SYS_ADMIN",
-    "--as-pid2",
-    "sh",
-    "-c",
-    "mkdir /run/sshd; exec /usr/sbin/sshd -D",
-)
-
+_ALWAYS = "--quiet", "--register=no", "--keep-unit", "--console=passive", "--resolv-conf=copy-host", "--link-journal=no"
+_ONLY_SSHD = "--drop-capability=CAP_SYS_ADMIN", "--as-pid2", "sh", "-c", "mkdir /run/sshd; exec /usr/sbin/sshd -D"
 _Host = TypeVar("_Host", bound="ThrowawayHost")
 
 
@@ -42,7 +36,7 @@ class ThrowawayHost:
         self.address = f"127.{1 + secrets.randbelow(254)}.{secrets.randbelow(256)}.{1 + secrets.randbelow(254)}"
         self._image = image
         self._nspawn = ["systemd-nspawn"]
-        self._options = [*nspawn_options, *(["--boot"] if systemd else _WITHOUT_SYSTEMD)]
+        self._options = [*nspawn_options, *(["--boot"] if systemd else _ONLY_SSHD)]
         self._process: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
 
@@ -76,24 +70,11 @@ class ThrowawayHost:
         self._set_up_ssh()
 
     def boot(self) -> None:
-        fixed = [
-            "--quiet",
-            "--register=no",
-            "--keep-unit",
-            "--console=passive",
-            "--resolv-conf=copy-host",
-            "--link-journal=no",
-        ]
-        nspawn = [
-            *self._nspawn,
-            *fixed,
-            f"--directory={self.root}",
-            f"--machine={self.folder.name.replace('_', 'x')}",
-        ]
+        names = f"--directory={self.root}", f"--machine={self.folder.name.replace('_', 'x')}", f"--hostname={self.name}"
         join = "".join(f"echo $$ >{group}/cgroup.procs; " for group in self._make_cgroups())
         with (self.folder / "log").open("w") as log:
             self._process = subprocess.Popen(
-                ["sh", "-c", f'{join}exec "$@"', "sh", *nspawn, f"--hostname={self.name}", *self._options],
+                ["sh", "-c", f'{join}exec "$@"', "sh", *self._nspawn, *_ALWAYS, *names, *self._options],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -103,9 +84,8 @@ class ThrowawayHost:
         deadline = time.monotonic() + _BOOT_SECONDS
         while not self._answers():
             if self._process.poll() is not None or time.monotonic() > deadline:
-                raise CannotBoot(
-                    f"the host did not boot: {read_line(self.folder / 'log') or 'its sshd never answered'}"
-                )
+                said = read_line(self.folder / "log") or "its sshd never answered"
+                raise CannotBoot(f"the host did not boot: {said}")
             time.sleep(0.05)
 
     def shut_down(self) -> None:
@@ -162,18 +142,8 @@ class ThrowawayHost:
 
     def inside(self, *argv: str) -> list[str]:
         """A command line that runs `argv` on the host as root, without SSH."""
-        return [
-            "nsenter",
-            f"--target={self.init_pid}",
-            "--mount",
-            "--uts",
-            "--ipc",
-            "--pid",
-            "--net",
-            "--root",
-            "--wd",
-            *argv,
-        ]
+        namespaces = "--mount", "--uts", "--ipc", "--pid", "--net"
+        return ["nsenter", f"--target={self.init_pid}", *namespaces, "--root", "--wd", *argv]
 
     def _set_up_ssh(self) -> None:
         host_key = self.root / "etc/ssh/ssh_host_ed25519_key"

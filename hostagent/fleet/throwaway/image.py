@@ -13,17 +13,7 @@ from ...bench.storage.core.build import cache_folder
 from ...system import commands
 from ...system.distro import install_packages
 
-_PACKAGES = (
-    "systemd",
-    "systemd-sysv",
-    "dbus",
-    "openssh-server",
-    "sudo",
-    "python3",
-    "ca-certificates",
-    "iproute2",
-    "procps",
-)
+_PACKAGES = "systemd,systemd-sysv,dbus,openssh-server,sudo,python3,ca-certificates,iproute2,procps"
 # They would take apt's locks at some moment after the boot.
 _MASKED = ("apt-daily.timer", "apt-daily-upgrade.timer")
 _OWN_CERTIFICATES = Path("/usr/local/share/ca-certificates")
@@ -45,7 +35,7 @@ def check_machine() -> None:
 
 def base_image(release: str, more_packages: Sequence[str] = (), on_build: Callable[[], None] = lambda: None) -> Path:
     check_machine()
-    packages = ",".join([*_PACKAGES, *more_packages])
+    packages = ",".join([_PACKAGES, *more_packages])
     image = cache_folder() / "images" / f"{release}-{hashlib.sha256(packages.encode()).hexdigest()[:8]}"
     image.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with open(f"{image}.lock", "w") as lock:
