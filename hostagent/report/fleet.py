@@ -10,6 +10,7 @@ from ..base.errors import Failure, nearest
 from ..base.values import figure
 from ..config.inventory import expand
 from ..health.peers import FEWEST
+from . import grouped
 from .analysis.causes import causes, counted
 from .analysis.findings import KINDS, Finding, find, peer_groups
 from .analysis.history import CURRENT_SECONDS, Fleet, HostHistory
@@ -65,9 +66,7 @@ class FleetReport:
         measured = [*find(groups), *slow_parts(groups), *(each for group in groups for each in long_tails(group))]
         self.findings = [*standing_findings(fleet), *sorted(measured, key=lambda each: -each.share_lost), *odd]
         self.causes = causes(self.findings, self.verdicts)
-        self.flagged: dict[str, list[Finding]] = {}
-        for finding in self.findings:
-            self.flagged.setdefault(finding.host, []).append(finding)
+        self.flagged = grouped((finding.host, finding) for finding in self.findings)
         self.states = self._states()
 
     def _states(self) -> dict[str, str]:
@@ -109,9 +108,8 @@ class FleetReport:
 
     def by_hardware(self) -> dict[str, list[HostHistory]]:
         """The commonest hardware first, and within each the worst hosts."""
-        kinds: dict[str, list[HostHistory]] = {}
-        for host in sorted(self.hosts, key=lambda host: list(STATES).index(self.states[host.name])):
-            kinds.setdefault(host.group, []).append(host)
+        worst_first = sorted(self.hosts, key=lambda host: list(STATES).index(self.states[host.name]))
+        kinds = grouped((host.group, host) for host in worst_first)
         return dict(sorted(kinds.items(), key=lambda kind: -len(kind[1])))
 
     def counts(self) -> dict[str, int]:

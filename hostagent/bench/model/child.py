@@ -5,11 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ..storage import child
 from ..storage.case import Case
 from ..storage.child import device_bytes, serve
 from ..storage.core.gpu import Gpu
-from ..storage.core.memory import Device
-from ..storage.engines import Assignment, open_engine
 from .checksums import Piece
 from .core_load import CoreLoad
 from .library_load import LibraryLoad
@@ -20,12 +19,8 @@ from .shard import Tensor
 __all__ = ["Worker", "serve"]
 
 
-class Worker:
-    """Each public method is a call that the parent can make."""
-
-    def __init__(self) -> None:
-        self._device: Device | None = None
-        self._load: CoreLoad | LibraryLoad | None = None
+class Worker(child.Worker):
+    _load: CoreLoad | LibraryLoad | None = None
 
     def open_core(self, gpu: int | None) -> int | None:
         """Gives the GPU's free memory."""
@@ -57,21 +52,9 @@ class Worker:
         assert self._load
         self._load.release()
 
-    def copy_alone(self, settings: dict[str, Any], seconds: float) -> dict[str, int]:
-        case = Case(**settings)
-        assert case.file and case.size
-        engine = open_engine(
-            Assignment(case, case.file, case.file, case.size, False, None, copies_only=True), self._device
-        )
-        try:
-            sample = engine.run(0, int(seconds * 1e9))
-        finally:
-            engine.close()
-        return {"bytes": sample.bytes, "ns": sample.ended_ns - sample.began_ns, "cpu_ns": sample.cpu_ns}
-
 
 def _timed(load: Callable[[], int | None]) -> dict[str, int]:
     from_device, cpu, began = device_bytes("read"), time.process_time_ns(), time.monotonic_ns()
     moved = load()
-    spent = {"ns": time.monotonic_ns() - began, "cpu_ns": time.process_time_ns() - cpu}
+    spent = {"began_ns": began, "ended_ns": time.monotonic_ns(), "cpu_ns": time.process_time_ns() - cpu}
     return spent | {"bytes": moved or 0, "device_bytes": device_bytes("read") - from_device}

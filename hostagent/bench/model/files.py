@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 from ...base.errors import Failure
-from .shard import Shard, first_bytes, read_shard
+from .shard import CONVERT, Shard, first_bytes, read_shard
 
 _LONGEST_INDEX = 1 << 30
 _USUAL_FILE, _USUAL_INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -17,7 +17,6 @@ _USUAL_FILE, _USUAL_INDEX = "model.safetensors", "model.safetensors.index.json"
 _OTHER_COPIES = ("model.*.safetensors", "consolidated*.safetensors")
 _NUMBERED = re.compile(r"(.*-)([0-9]{1,6})(-of-([0-9]{1,6})\.safetensors)")
 _OTHER_FORMATS = {".bin": "PyTorch .bin", ".pt": "PyTorch .pt", ".pth": "PyTorch .pth", ".gguf": "GGUF"}
-_GET_THE_REST = "The download is incomplete: run it again."
 
 
 @dataclass(frozen=True)
@@ -102,8 +101,7 @@ def _of_folder(folder: Path, names: Sequence[str]) -> list[Shard]:
 
 def _nothing_to_load(folder: Path, names: Sequence[str]) -> Failure:
     if formats := [kind for suffix, kind in _OTHER_FORMATS.items() if _matching(names, f"*{suffix}")]:
-        fix = "Only safetensors models are measured: download that form of the model, or convert it."
-        return Failure(f"{folder} has {' and '.join(formats)} files, and no .safetensors file.", fix)
+        return Failure(f"{folder} has {' and '.join(formats)} files, and no .safetensors file.", CONVERT)
     inner = sorted({path.parent for pattern in ("*/*.safetensors", "*/snapshots") for path in folder.glob(pattern)})
     fix = f"Give one of its folders: {_listed(inner)}." if inner else "Check the path, and that the download ended."
     return Failure(f"{folder} has no .safetensors file.", fix)
@@ -136,7 +134,8 @@ def _of_index(index: Path) -> list[Shard]:
 
 def _require_shards(folder: Path, names: Sequence[str]) -> None:
     if missing := [name for name in names if not os.path.lexists(folder / name)]:
-        raise Failure(f"a shard is missing from {folder}: {_listed(missing)}.", _GET_THE_REST)
+        fix = "The download is incomplete: run it again."
+        raise Failure(f"a shard is missing from {folder}: {_listed(missing)}.", fix)
 
 
 def _refuse_two_copies(shards: Sequence[Shard]) -> None:

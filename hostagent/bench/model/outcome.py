@@ -10,24 +10,17 @@ from ...base.errors import Failure
 from ...base.values import figure, readable_bytes
 from ...base.version import __version__
 from ..measurement import MODEL_LOAD, Measurement
-from ..statistics import median_interval
 from ..storage.bottleneck import Pace, judge
 from ..storage.case import Case
-from ..storage.outcome import observed_source, rounded, unmeasured
-from ..storage.sampling import MIB
+from ..storage.outcome import figures_of, observed_source, unmeasured
+from ..storage.sampling import MIB, Round
 from .loaders import OWN, Loader
-from .runner import Load, ModelRunner
+from .runner import ModelRunner
 
 _CORE_SETTINGS = ("engine", "threads", "queue_depth", "block_size", "staging_size")
 _FIGURES = ("seconds", "share_of_limit", "bound", "cached", "settings", "version")
 _NO_SETTINGS = ("block_size", "queue_depth", "threads", "submit", "overlap")
 _STRAY_SHARE = 0.05
-
-
-@dataclass(frozen=True)
-class Limit:
-    storage: Pace
-    copy: Pace | None
 
 
 @dataclass(frozen=True)
@@ -37,20 +30,13 @@ class Series:
     runner: ModelRunner
     loader: Loader
     cached: bool
-    loads: Sequence[Load]
-    limit: Limit
-
-    @property
-    def mib_per_s(self) -> float:
-        return statistics.median(load.mib_per_s for load in self.loads)
+    loads: Sequence[Round]
+    storage_alone: Pace
+    copy_alone: Pace | None
 
     @property
     def seconds(self) -> float:
-        return self.runner.size / MIB / self.mib_per_s
-
-    @property
-    def state(self) -> str:
-        return "from a tmpfs" if self.runner.storage.in_memory else "from the page cache" if self.cached else "cold"
+        return self.runner.size / MIB / statistics.median(load.mib_per_s for load in self.loads)
 
     @property
     def from_device(self) -> float:
@@ -59,26 +45,21 @@ class Series:
     def judged(self) -> dict[str, Any]:
         cpus = len(os.sched_getaffinity(0))
         threads = self.runner.settled(self.cached, True).threads if self.loader is OWN else None
-        name = f"{MODEL_LOAD}, {self.state}, takes {self.loader.label} {figure(self.seconds)} s"
+        state = "from a tmpfs" if self.runner.storage.in_memory else "from the page cache" if self.cached else "cold"
+        name = f"{MODEL_LOAD}, {state}, takes {self.loader.label} {figure(self.seconds)} s"
         whole = Pace.median_of(self.loads, threads or cpus)
-        verdict = judge(name, whole, self.limit.storage, self.limit.copy, cpus, "the loader itself bounds it")
+        verdict = judge(name, whole, self.storage_alone, self.copy_alone, cpus, "the loader itself bounds it")
         return verdict | {"case": MODEL_LOAD, "bound": "loader" if verdict["bound"] == "settings" else verdict["bound"]}
 
     def figures(self) -> dict[str, Any]:
-        samples, verdict = [load.mib_per_s for load in self.loads], self.judged()
-        interval = median_interval(samples)
+        verdict = self.judged()
         if self.loader is OWN:
             settings = {name: getattr(self.runner.settled(self.cached, True), name) for name in _CORE_SETTINGS}
         else:
             settings = self.runner.variables(self.loader, self.cached)
         return {
             "seconds": float(f"{self.seconds:.6g}"),
-            "mib_per_s": rounded(self.mib_per_s),
-            "ci95": interval and list(map(rounded, interval)),
-            "samples": list(map(rounded, samples)),
-            "cpu_cores": round(statistics.median(load.cpu_cores for load in self.loads), 2),
-            "began": [round(load.began, 3) for load in self.loads],
-            "ended": [round(load.ended, 3) for load in self.loads],
+            **figures_of(self.loads),
             "source": observed_source(Case(), self.runner.storage, self.from_device),
             "share_of_limit": verdict["share_of_limit"],
             "bound": verdict["bound"],
@@ -86,7 +67,7 @@ class Series:
         }
 
 
-def not_loaded(runner: ModelRunner, loader: Loader, failure: Failure) -> Measurement:
+def not_loaded(runner: ModelRunner, loader: Loader, failure: Failure | None) -> Measurement:
     """It has the keys of a storage case, so that whatever reads those reads this."""
     row, model = unmeasured(runner.settings, failure, ()), runner.model
     row.name, row.subject = MODEL_LOAD, model.path if os.path.isdir(model.path) else os.path.dirname(model.path)
@@ -108,8 +89,8 @@ def loaded(main: Series, cached: Series | None = None) -> Measurement:
     runner, loader = main.runner, main.loader
     # GPUDirect Storage is a library's own choice, where the host has it.
     maybe_direct = loader is not OWN and os.path.exists("/proc/driver/nvidia-fs")
-    row = not_loaded(runner, loader, Failure("")).as_json() | main.figures()
-    row |= {"status": "ok", "reason": None, "verified": True, "cached": cached and cached.figures()}
+    row = not_loaded(runner, loader, None).as_json() | main.figures()
+    row |= {"verified": True, "cached": cached and cached.figures()}
     row["data_path"] = "host" if runner.gpu is None else "unknown" if maybe_direct else "bounce"
     row["version"] = __version__ if loader is OWN else runner.about[loader.label]["version"]
     row["window"] = runner.window if len(runner.parts) > 1 else None
@@ -121,19 +102,15 @@ def verdict(alike: Sequence[Series]) -> dict[str, Any]:
     ranked = sorted(alike, key=lambda series: series.seconds)
     fastest, runner = ranked[0], ranked[0].runner
     answer: dict[str, Any] = fastest.judged() | {"cache": "warm" if fastest.cached else "cold", "best": None}
-    if len(runner.parts) > 1:
+    sentences = [answer["text"]]
+    if (count := len(runner.parts)) > 1:
         window = readable_bytes(runner.window)
-        answer["text"] += (
-            f" The model is larger than its window of {window}, and was loaded in {len(runner.parts)} parts."
-        )
+        sentences.append(f"The model is larger than its window of {window}, and was loaded in {count} parts.")
     if best := next((series for series in ranked if series.loader is not OWN), None):
         answer["best"] = _to_paste(best)
-        share = best.judged()["share_of_limit"]
-        answer["text"] += (
-            f" The fastest library is {best.loader.label}: {figure(best.seconds)} s, {share:.0%} of the limit."
-        )
-    answer["text"] += "".join(doubt for series in alike for doubt in _doubts(series))
-    return answer
+        reached = f"{figure(best.seconds)} s, {best.judged()['share_of_limit']:.0%} of the limit"
+        sentences.append(f"The fastest library is {best.loader.label}: {reached}.")
+    return answer | {"text": " ".join([*sentences, *(doubt for series in alike for doubt in _doubts(series))])}
 
 
 def _doubts(series: Series) -> Iterator[str]:
@@ -141,7 +118,7 @@ def _doubts(series: Series) -> Iterator[str]:
     share = min(series.from_device, 1)
     if series.runner.storage.counts_io and (share if series.cached else 1 - share) > _STRAY_SHARE:
         cause = "the model may not fit in memory" if series.cached else "a process may have the files mapped"
-        yield f" Doubtful: {series.loader.label} read {share:.0%} of its bytes from the disk, so {cause}."
+        yield f"Doubtful: {series.loader.label} read {share:.0%} of its bytes from the disk, so {cause}."
 
 
 def _to_paste(series: Series) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ...base.errors import Failure
@@ -18,7 +18,7 @@ from ..storage.bottleneck import Pace, copy_alone
 from ..storage.case import Case, Unavailable
 from ..storage.places import Storage, examine_file
 from ..storage.processes import WorkerProcess
-from ..storage.sampling import MIB, WrongData
+from ..storage.sampling import Round, WrongData
 from ..storage.search.candidates import candidates
 from ..storage.search.race import race
 from .case import BLOCK_BYTES, ModelCase
@@ -32,24 +32,6 @@ _SHARE_OF_GPU, _SHARE_OF_HOST = 0.75, 0.4
 # From memory, small reads keep the staging in the CPU's cache.
 _CACHED_BLOCK_BYTES = 512 << 10
 _PATIENCE_SECONDS, _FEWEST_BYTES_A_SECOND = 300, 2 << 20
-
-
-@dataclass(frozen=True)
-class Load:
-    """One load of the whole model."""
-
-    size: int
-    seconds: float
-    cpu_cores: float
-    # The share of its bytes that the kernel counted as coming from a device.
-    from_device: float = 0
-    # Unix times.
-    began: float = 0
-    ended: float = 0
-
-    @property
-    def mib_per_s(self) -> float:
-        return self.size / MIB / self.seconds
 
 
 class ModelRunner:
@@ -107,7 +89,7 @@ class ModelRunner:
         wanted = loader.through_cache if cached and not self.storage.in_memory else {}
         return {name: os.environ.get(name, value) for name, value in wanted.items()}
 
-    def sample(self, loader: Loader, cached: bool) -> Load:
+    def sample(self, loader: Loader, cached: bool) -> Round:
         self._worker(loader)
         if loader is OWN:
             return self._load(loader, cached, self._pieces, **self._by_core(self.settled(cached, True), cached))
@@ -128,16 +110,20 @@ class ModelRunner:
     def copy_alone(self) -> Pace | None:
         if self.gpu is None:
             return None
-        how = {"settings": copy_alone(replace(self.settings, size=1 << 30)).as_json(), "seconds": self.case.seconds / 4}
-        spent = [self._ask(OWN, "copy_alone", **how) for _ in range(3)]
-        return Pace.median_of([Load(it["bytes"], it["ns"] / 1e9, it["cpu_ns"] / it["ns"]) for it in spent], 1)
+        case, rounds = copy_alone(replace(self.settings, size=1 << 30)), []
+        file = {"place": case.file, "path": case.file, "size": case.size, "direct": False, "file_seed": None}
+        for _ in range(3):
+            self._ask(OWN, "open", case=case.as_json(), gpu=self.gpu, copies_only=True, **file)
+            rounds.append(Round.of([self._ask(OWN, "run", start_ns=0, duration_ns=int(case.seconds / 4 * 1e9))]))
+            self._ask(OWN, "close")
+        return Pace.median_of(rounds, 1)
 
     def end(self, loader: Loader) -> None:
         """Its memory is free again."""
         if worker := self._workers.pop(loader.label, None):
             worker.end()
 
-    def _load(self, loader: Loader, cached: bool, expected: Sequence[Sequence[Piece]] | None, **how: Any) -> Load:
+    def _load(self, loader: Loader, cached: bool, expected: Sequence[Sequence[Piece]] | None, **how: Any) -> Round:
         spent, began = Counter[str](), time.time()
         for number, part in enumerate(self.parts):
             self._prepare(part, cached)
@@ -148,8 +134,8 @@ class ModelRunner:
                 names = ", ".join(f"`{name}`" for name in wrong[:3]) + (", ..." if len(wrong) > 3 else "")
                 cause = f"{len(wrong)} of the {self.model.tensors} tensors did not match the files: {names}."
                 raise WrongData(cause, "Unless the files changed during the run, do not trust this loader here.")
-        from_device = spent["device_bytes"] / self.size
-        return Load(self.size, spent["ns"] / 1e9, spent["cpu_ns"] / spent["ns"], from_device, began, time.time())
+        ns, from_device = spent["ended_ns"] - spent["began_ns"], spent["device_bytes"] / self.size
+        return Round(self.size, ns / 1e9, spent["cpu_ns"] / ns, from_device, began, time.time())
 
     def _prepare(self, part: Part, cached: bool) -> None:
         if not self.storage.in_memory:
@@ -172,7 +158,7 @@ class ModelRunner:
                 self._ask(OWN, "release")
             except Failure:
                 return 0  # if they all fail, the first runs and says why
-            return float(spent["bytes"] / MIB / spent["ns"] * 1e9)
+            return Round.of([spent]).mib_per_s
 
         self._prepare(self.parts[0], cached)
         settings = replace(self.settings, block_size=_CACHED_BLOCK_BYTES if cached else BLOCK_BYTES)

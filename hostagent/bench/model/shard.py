@@ -11,13 +11,13 @@ from ...base.errors import Failure
 
 _LONGEST_HEADER = 100_000_000
 _AGAIN = "Download it again."
-_CONVERT = "Only safetensors models are measured: download that form of the model, or convert it."
+CONVERT = "Only safetensors models are measured: download that form of the model, or convert it."
 # By their first bytes.
 _OTHER_FILES = {
     b"version https://git-lfs": ("a Git LFS pointer, not the weights", "Run `git lfs pull` in its repository."),
-    b"GGUF": ("a GGUF file", _CONVERT),
-    b"PK\x03\x04": ("a zip archive, such as a PyTorch checkpoint", _CONVERT),
-    b"\x80\x02\x8a\x0a": ("a PyTorch pickle", _CONVERT),
+    b"GGUF": ("a GGUF file", CONVERT),
+    b"PK\x03\x04": ("a zip archive, such as a PyTorch checkpoint", CONVERT),
+    b"\x80\x02\x8a\x0a": ("a PyTorch pickle", CONVERT),
     b"<!doctype": ("a web page, not the weights", _AGAIN),
     b"<html": ("a web page, not the weights", _AGAIN),
 }

@@ -10,10 +10,12 @@ from ..measurement import Measurement
 from ..model import outcome
 from ..model.case import ModelCase
 from ..model.loaders import OWN, Loader, loaders_named
-from ..model.outcome import Limit, Series
+from ..model.outcome import Series
 from ..model.runner import ModelRunner
+from ..storage.bottleneck import Pace
 from ..storage.conditions import of_machine
 from ..storage.core.bindings import library
+from ..storage.sampling import Round
 from . import Probe
 
 _SMALL_BYTES = 256 << 20
@@ -42,19 +44,19 @@ class ModelLoad(Probe):
             yield f"A model is loaded into one GPU, here GPU {runner.gpu}."
 
     def measure(self) -> Iterator[Measurement]:
-        runner, done = self.runner, list[Series]()
+        runner, states, done = self.runner, self.runner.cache_states, list[Series]()
         copy = cache(runner.copy_alone)
 
         @cache
-        def limit(cached: bool) -> Limit:
+        def limits(cached: bool) -> tuple[Pace, Pace | None]:
             self.tell("model_load: measuring the storage alone and the copy alone")
-            return Limit(runner.storage_alone(cached), copy())
+            return runner.storage_alone(cached), copy()
 
         with runner:
             for loader in self.loaders:
                 self._current = loader
                 try:
-                    series = [self._series(loader, cached, limit) for cached in runner.cache_states]
+                    series = [Series(runner, loader, it, self._loads(loader, it), *limits(it)) for it in states]
                 except Failure as failure:
                     yield outcome.not_loaded(runner, loader, failure)
                 else:
@@ -62,15 +64,15 @@ class ModelLoad(Probe):
                     yield outcome.loaded(*series)
                 if loader is not OWN:
                     runner.end(loader)
-        states = ([series for series in done if series.cached == cached] for cached in runner.cache_states)
-        self.verdicts = [outcome.verdict(alike) for alike in states if alike]
+        by_state = ([series for series in done if series.cached == cached] for cached in states)
+        self.verdicts = [outcome.verdict(alike) for alike in by_state if alike]
 
     def failed(self, reason: str, subject: str = "") -> Measurement:
         return outcome.not_loaded(self.runner, self._current, Failure(reason))
 
-    def _series(self, loader: Loader, cached: bool, limit: Callable[[bool], Limit]) -> Series:
+    def _loads(self, loader: Loader, cached: bool) -> list[Round]:
         loads, repeats = [], self.runner.case.repeats
         for number in range(repeats):
             self.tell(f"model_load, {loader.label}, {'cached' if cached else 'cold'}: sample {number + 1} of {repeats}")
             loads.append(self.runner.sample(loader, cached))
-        return Series(self.runner, loader, cached, loads, limit(cached))
+        return loads

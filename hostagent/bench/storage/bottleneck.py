@@ -47,43 +47,25 @@ def verdicts(runner: Runner, done: Sequence[tuple[Case, Measurement]]) -> Iterat
         except Failure as failure:
             yield {"case": name, "bound": "unknown", "text": f"{name}: its limit could not be measured: {failure}"}
             continue
-        copy = copies.get((case.op, case.gpus)) if case.target == "gpu" else None
-        yield judge(name, whole, storage, copy, len(os.sched_getaffinity(0)))
+        yield judge(name, whole, storage, copies.get((case.op, case.gpus)), len(os.sched_getaffinity(0)))
+
+
+def _reopened(case: Case) -> Case:
+    """Without its engine, and what was chosen for that."""
+    return replace(case, engine="auto", threads=None, queue_depth=None, staging_size=None, ring_size=None, sqpoll=False)
 
 
 def _storage_alone(case: Case) -> Case:
     """The same files and blocks, to host memory, with the best settings that a race finds."""
-    places = tuple(place for place, _ in case.members())
-    several = (
-        {} if places == case.places else {"processes": len(places)} if case.file else {"dirs": places, "processes": 1}
-    )
-    chosen: dict[str, Any] = {
-        "engine": "auto",
-        "threads": None,
-        "staging_size": None,
-        "ring_size": None,
-        "queue_depth": None,
-        "sqpoll": False,
-        **several,
-    }
-    if case.engine in TORCH_ENGINES:
-        chosen["block_size"] = min(4 << 20, (case.size or 0) & -4096)
-    return replace(case, target="host", gpus=(), submit="block", overlap="overlap", **chosen)
+    alone = replace(_reopened(case), target="host", gpus=(), submit="block", overlap="overlap")
+    if (places := tuple(place for place, _ in case.members())) != case.places:
+        alone = replace(alone, processes=len(places)) if case.file else replace(alone, dirs=places, processes=1)
+    return replace(alone, block_size=min(4 << 20, (case.size or 0) & -4096)) if case.engine in TORCH_ENGINES else alone
 
 
 def copy_alone(case: Case) -> Case:
     block = min(16 << 20, (case.size or 0) & -512)
-    return replace(
-        case,
-        engine="posix",
-        pattern="seq",
-        block_size=block,
-        threads=1,
-        staging_size=None,
-        ring_size=None,
-        queue_depth=1,
-        sqpoll=False,
-    )
+    return replace(_reopened(case), engine="posix", pattern="seq", block_size=block, threads=1, queue_depth=1)
 
 
 def _measure(runner: Runner, case: Case, *, copies_only: bool = False) -> Pace:

@@ -22,20 +22,8 @@ CHOICES = {
     "torch_format": ("legacy", "zip"),
 }
 DEFAULT_SHAPES = (("seq", 4 << 20), ("rand", 64 << 10), ("rand", 4 << 10))
-DEFAULT_FOLDER = "/var/tmp"
 DEFAULT_SIZE = 1 << 30
-_POSITIVE = (
-    "size",
-    "block_size",
-    "queue_depth",
-    "threads",
-    "staging_size",
-    "ring_size",
-    "processes",
-    "repeats",
-    "seconds",
-    "buffer_size",
-)
+_NOT_NUMBERS = (*CHOICES, "dirs", "file", "sqpoll", "gpus")
 
 
 class Unavailable(Failure):
@@ -55,7 +43,7 @@ def check_choice(name: str, value: object, more: tuple[str, ...] = ()) -> None:
 class Case:
     """One measurement. Sizes are in bytes. Whatever is `auto` or None is chosen by a short race."""
 
-    dirs: tuple[str, ...] = (DEFAULT_FOLDER,)
+    dirs: tuple[str, ...] = ("/var/tmp",)
     # An existing file to read, in place of scratch files in `dirs`.
     file: str | None = None
     # Of each process's file. Default: 1 GiB, or all of `file`.
@@ -86,9 +74,9 @@ class Case:
     def __post_init__(self) -> None:
         for name in CHOICES:
             check_choice(name, getattr(self, name))
-        for name in _POSITIVE:
-            value, kinds = getattr(self, name), (int, float) if name == "seconds" else (int,)
-            if value is not None and not (type(value) in kinds and value > 0):
+        for name, value in vars(self).items():
+            kinds = (int, float) if name == "seconds" else (int,)
+            if name not in _NOT_NUMBERS and value is not None and not (type(value) in kinds and value > 0):
                 raise Failure(f"`{name}` is {value!r}.", f"Give a {'whole ' * (float not in kinds)}number above zero.")
         if not isinstance(self.gpus, list | tuple) or not all(type(gpu) is int and gpu >= 0 for gpu in self.gpus):
             raise Failure(f"{self.gpus!r} is not a list of GPUs.", "Give their numbers, from 0.")

@@ -14,7 +14,6 @@ from .layout import Layout
 
 _PCI = Path("/sys/bus/pci/devices")
 _BUSY_SHARE = 0.15
-_WATCH_SECONDS = 0.2
 
 
 def of_machine(cases: Sequence[Case], host: Mapping[str, Any], gpus: Sequence[Gpu]) -> Iterator[str]:
@@ -51,6 +50,6 @@ def _cpu_share() -> float:
         return list(map(int, read_line("/proc/stat").split()[1:9]))
 
     before = ticks()
-    time.sleep(_WATCH_SECONDS)
+    time.sleep(0.2)
     spent = [late - early for early, late in zip(before, ticks(), strict=True)]
     return 1 - sum(spent[3:5]) / sum(spent) if sum(spent) else 0  # those two are idle, and waiting for a disk

@@ -1,4 +1,4 @@
-"""The parent's side of the worker processes."""
+"""The parent's side of a worker process."""
 
 import contextlib
 import json
@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ...base.errors import Failure
@@ -20,7 +20,7 @@ _START = "import sys; sys.path[0] = sys.argv[1]; from {} import Worker, serve; s
 
 
 class WorkerProcess:
-    def __init__(self, environment: Mapping[str, str], module: str = "hostagent.bench.storage.child") -> None:
+    def __init__(self, environment: Mapping[str, str], module: str) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed by end()
         # Numbers GPUs as nvidia-smi does, and keeps cufile.log out of the user's folder.
         defaults = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUFILE_LOGFILE_PATH": os.devnull, "OPENBLAS_NUM_THREADS": "1"}
@@ -63,23 +63,3 @@ class WorkerProcess:
         said = " ".join(self._log.read().decode(errors="replace").split())
         ended = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited {code}"
         return Failure(f"the engine's process {ended}{f': {said}' if said else ''}.", "`dmesg` may say why.")
-
-
-class Workers:
-    """Workers stay for later cases, because loading CUDA takes a second."""
-
-    def __init__(self) -> None:
-        self._running: dict[Hashable, WorkerProcess] = {}
-
-    def get(self, key: Hashable, environment: Mapping[str, str]) -> WorkerProcess:
-        key = key, tuple(environment.items())
-        if key not in self._running:
-            self._running[key] = WorkerProcess(environment)
-        return self._running[key]
-
-    def end(self, *workers: WorkerProcess) -> None:
-        """End these workers, or all of them."""
-        for key, worker in list(self._running.items()):
-            if worker in workers or not workers:
-                del self._running[key]
-                worker.end()

@@ -15,7 +15,7 @@ from .case import CORE_ENGINES, CUFILE_ENGINES, TORCH_ENGINES, Case, Unavailable
 from .core.bindings import library
 from .gds import gds_counters, without_compatibility_mode
 from .outcome import measured, unmeasured
-from .processes import Workers
+from .processes import WorkerProcess
 from .sampling import Round, Sampler
 from .scratch import ScratchFiles
 from .search.candidates import candidates
@@ -30,7 +30,8 @@ class Runner:
         self.tell = tell
         self.works = functools.cache(kernel.works)
         self.files = ScratchFiles()
-        self._workers = Workers()
+        # They stay for later cases, because loading CUDA takes a second.
+        self._workers: dict[tuple[object, ...], WorkerProcess] = {}
         self._has_gds: dict[tuple[object, ...], bool] = {}
         self._cleanup = contextlib.ExitStack()
 
@@ -39,7 +40,7 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._workers.end()
+        self._end(list(self._workers))
         self.files.close()
         self._cleanup.close()
 
@@ -57,7 +58,7 @@ class Runner:
                 self.tell(f"{case.name}, {case.engine}: warming up")
                 sampler.sample(min(case.seconds, _WARM_UP_SECONDS))
                 rounds = [self._verified_round(sampler, number, starts) for number in range(case.repeats)]
-            storages = [self.admission.storage(case, place) for place in case.places]
+            storages = {place: self.admission.storage(case, place) for place in case.places}
             return measured(case, rounds, storages, sampler.data_path, left_open)
         except Failure as failure:
             return unmeasured(case, failure, left_open)
@@ -87,27 +88,30 @@ class Runner:
             provided = self.files.provide(storages, case.size, to_read=to_read, named=case.engine in CUFILE_ENGINES)
             files = [(scratch.path, scratch.seed) for scratch in provided]
         family = "core" if case.engine in CORE_ENGINES else case.engine
+        keys = [(family, n, gpu, strict) for n, (_, gpu) in enumerate(members)]
         environment = self._strict_environment if strict else {}
-        sampler = Sampler(
-            case, [self._workers.get((family, n, gpu), environment) for n, (_, gpu) in enumerate(members)]
-        )
+        for key in keys:
+            self._workers[key] = self._workers.get(key) or WorkerProcess(environment, "hostagent.bench.storage.child")
+        sampler = Sampler(case, [self._workers[key] for key in keys])
         common = {"case": case.as_json(), "size": case.size, "strict": strict, "copies_only": copies_only}
+        assignments = [
+            common | {"gpu": gpu, "place": storage.path, "path": path, "file_seed": seed, "direct": storage.direct}
+            for (_, gpu), (path, seed), storage in zip(members, files, storages, strict=True)
+        ]
         try:
-            sampler.open(
-                [
-                    common
-                    | {"gpu": gpu, "place": storage.path, "path": path, "file_seed": seed, "direct": storage.direct}
-                    for (_, gpu), (path, seed), storage in zip(members, files, storages, strict=True)
-                ]
-            )
+            sampler.open(assignments)
             counted = gds_counters()
             yield sampler
             if sampler.data_path == "gds" and counted is not None and counted == gds_counters():
                 sampler.data_path = "unknown"  # cuFile did not fall back, and yet nvidia-fs saw nothing
             sampler.close()
         except BaseException:
-            self._workers.end(*sampler.workers)
+            self._end(keys)
             raise
+
+    def _end(self, keys: Sequence[tuple[object, ...]]) -> None:
+        for key in keys:
+            self._workers.pop(key).end()
 
     def _try(self, candidate: Case, seconds: float) -> float:
         self.tell(f"{candidate.name}: choosing the settings")

@@ -2,9 +2,9 @@
 
 import secrets
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from ...base.errors import Failure
@@ -25,32 +25,32 @@ class WrongData(Failure):
 
 @dataclass(frozen=True)
 class Round:
-    """One sample from each process."""
+    """One sample of a case, or one load of a whole model."""
 
-    parts: Sequence[dict[str, Any]]
+    size: int
+    seconds: float
+    cpu_cores: float
+    # The share of its bytes that the kernel counted as going to or from a device.
+    from_device: float
+    # Unix times.
+    began: float
+    ended: float
+    # What each process answered.
+    parts: Sequence[dict[str, Any]] = ()
 
-    def total(self, key: str) -> int:
-        return sum(part[key] for part in self.parts)
-
-    @property
-    def span_ns(self) -> tuple[int, int]:
-        return min(part["began_ns"] for part in self.parts), max(part["ended_ns"] for part in self.parts)
-
-    @property
-    def seconds(self) -> float:
-        return (self.span_ns[1] - self.span_ns[0]) / 1e9
+    @classmethod
+    def of(cls, parts: Sequence[dict[str, Any]]) -> "Round":
+        """Of processes that worked side by side."""
+        began, ended = min(part["began_ns"] for part in parts), max(part["ended_ns"] for part in parts)
+        size, cpu_ns, on_device = (sum(part[key] for part in parts) for key in ("bytes", "cpu_ns", "device_bytes"))
+        spent, boot = ended - began, time.time() - time.monotonic()
+        return cls(
+            size, spent / 1e9, cpu_ns / spent, on_device / max(size, 1), boot + began / 1e9, boot + ended / 1e9, parts
+        )
 
     @property
     def mib_per_s(self) -> float:
-        return self.total("bytes") / MIB / self.seconds
-
-    @property
-    def cpu_cores(self) -> float:
-        return self.total("cpu_ns") / 1e9 / self.seconds
-
-    @property
-    def latencies(self) -> Counter[int]:
-        return sum((Counter(dict(part["latencies"])) for part in self.parts), Counter[int]())
+        return self.size / MIB / self.seconds
 
 
 class Sampler:
@@ -63,35 +63,30 @@ class Sampler:
         self._pass_seconds = _PATIENCE_SECONDS + slowest_pass
 
     def open(self, assignments: Sequence[dict[str, Any]]) -> None:
-        for worker, assignment in zip(self.workers, assignments, strict=True):
-            worker.send("open", **assignment)
-        self.data_path = self._answers(self._pass_seconds)[0]
+        self.data_path = self._ask("open", assignments, self._pass_seconds)[0]
 
     def sample(self, seconds: float | None, at: float | None = None) -> Round:
         """For `seconds`, or for one whole pass. It starts at the Unix time `at`, or at once if that has passed."""
-        for worker in self.workers:
-            worker.send("arm", seed=secrets.randbits(63))
-        self._answers(self._pass_seconds)
+        self._ask("arm", [{"seed": secrets.randbits(63)} for _ in self.workers], self._pass_seconds)
         start_ns = time.monotonic_ns() + _COMMON_START_NS if len(self.workers) > 1 else 0
         wait = max(at - time.time(), 0) if at else 0
         start_ns = max(start_ns, time.monotonic_ns() + int(wait * 1e9))
         patience = seconds + _PATIENCE_SECONDS if seconds else self._pass_seconds
-        return Round(self._all(wait + patience, "run", start_ns=start_ns, duration_ns=int((seconds or 0) * 1e9)))
+        timing = {"start_ns": start_ns, "duration_ns": int((seconds or 0) * 1e9)}
+        return Round.of(self._ask("run", repeat(timing), wait + patience))
 
     def verify(self) -> None:
-        if wrong := sum(self._all(self._pass_seconds, "wrong_blocks")):
+        if wrong := sum(self._ask("wrong_blocks", repeat({}), self._pass_seconds)):
             cause = f"{wrong} block{'s' * (wrong > 1)} held the wrong bytes after the {self.case.op}."
             raise WrongData(
                 cause, "Try another engine and --target host, to tell the storage from the path to the GPU."
             )
 
     def close(self) -> None:
-        self._all(_PATIENCE_SECONDS, "close")
+        self._ask("close", repeat({}), _PATIENCE_SECONDS)
 
-    def _all(self, patience: float, method: str, **arguments: Any) -> list[Any]:
-        for worker in self.workers:
-            worker.send(method, **arguments)
-        return self._answers(patience)
-
-    def _answers(self, patience: float) -> list[Any]:
+    def _ask(self, method: str, arguments: Iterable[dict[str, Any]], patience: float) -> list[Any]:
+        """Each worker with its own arguments, and all at once."""
+        for worker, its in zip(self.workers, arguments, strict=False):
+            worker.send(method, **its)
         return [worker.answer(patience) for worker in self.workers]

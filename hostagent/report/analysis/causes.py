@@ -11,6 +11,7 @@ from typing import TypeVar
 from ...base.values import figure
 from ...health.checks import Finding as Check
 from ...health.verdict import Health
+from .. import grouped
 from ..terminal.failures import abridged
 from .findings import Finding, depth
 from .host_facts import Difference
@@ -50,8 +51,8 @@ def some_names(hosts: Iterable[str]) -> str:
     return ", ".join(names) if len(names) <= _MOST_NAMES else f"{', '.join(shown)} and {len(hosts) - len(shown):,} more"
 
 
-def as_change(difference: Difference) -> str:
-    return f"{difference.fact} {difference.value} (was {difference.usual})"
+def as_changes(differences: Iterable[Difference]) -> str:
+    return "; ".join(f"{each.fact} {each.value} (was {each.usual})" for each in differences)
 
 
 def causes(findings: Sequence[Finding], verdicts: Mapping[str, Health]) -> list[Cause]:
@@ -64,8 +65,8 @@ def causes(findings: Sequence[Finding], verdicts: Mapping[str, Health]) -> list[
         if it.kind in _COMPARED and (it.differences or it.share_lost > parts.get((it.host, it.setup), 0) / 2)
     ]
     slow = [(part, _slowness(part)) for group in _by_suspect(compared) for part in _by_depth(group)]
-    for kind, describe in ("part", _slow_part), ("tail", _long_tail):
-        slow += [(group, describe(group)) for group in [[each for each in findings if each.kind == kind]] if group]
+    hidden = ([each for each in findings if each.kind == kind] for kind in ("part", "tail"))
+    slow += [(group, _hidden_fault(group)) for group in hidden if group]
     slow.sort(key=lambda each: -sum(_losses(each[0]).values()))
     broken = (each for each in findings if each.kind in ("failure", "silence"))
     alike = _grouped(broken, lambda each: (each.kind, _FIGURES.sub("", each.what)))
@@ -74,10 +75,7 @@ def causes(findings: Sequence[Finding], verdicts: Mapping[str, Health]) -> list[
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
-    groups: dict[Hashable, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return list(groups.values())
+    return list(grouped((key(item), item) for item in items).values())
 
 
 def _hosts(findings: Iterable[Finding]) -> list[str]:
@@ -94,11 +92,9 @@ def _sentence(words: str) -> str:
 
 def _few(lines: Iterable[str]) -> list[str]:
     lines = list(map(_sentence, lines))
-    return (
-        lines
-        if len(lines) <= _MOST_LINES
-        else [*lines[: _MOST_LINES - 1], f"And {len(lines) - _MOST_LINES + 1:,} more."]
-    )
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES - 1 :] = [f"And {len(lines) - _MOST_LINES + 1:,} more."]
+    return lines
 
 
 def _of_gates(verdicts: Mapping[str, Health], verdict: str) -> Iterator[Cause]:
@@ -127,10 +123,7 @@ def _command(name: str, hosts: Sequence[str]) -> str:
 
 def _by_suspect(findings: Sequence[Finding]) -> Iterator[list[Finding]]:
     """The fact that most hosts share takes its findings first."""
-    suspected: dict[tuple[str, str], list[int]] = {}
-    for place, finding in enumerate(findings):
-        for each in finding.differences:
-            suspected.setdefault((each.fact, each.value), []).append(place)
+    suspected = grouped(((it.fact, it.value), place) for place, each in enumerate(findings) for it in each.differences)
     left, groups = dict(enumerate(findings)), list[list[Finding]]()
     for places in sorted(suspected.values(), key=lambda places: -len({findings[place].host for place in places})):
         groups += filter(None, [[left.pop(place) for place in places if place in left]])
@@ -179,22 +172,21 @@ def _slowness(findings: Sequence[Finding]) -> Cause:
         title = f"{_who(hosts, 'is', 'are')} {loss} than like hosts."
     shared = _shared(fallen if fell else [*odd, *outliers])
     if fell:
-        why = "What changed with it: " + "; ".join(map(as_change, shared))
+        why = f"What changed with it: {as_changes(shared)}"
     else:
         why = "What tells them apart: " if faster else f"What sets {'it' if len(hosts) == 1 else 'them'} apart: "
         why += "; ".join(f"{each.fact} {each.value} (others: {each.usual})" for each in shared)
-    test = f"{_command('health --level full', hosts)} tests each part."
     if odd:
         advice = " ".join(dict.fromkeys(each.fix for each in odd))
     elif shared:
         advice = "Undo that change on one host" if fell else "Give one slow host what the others have"
         advice += ", and measure it again."
     else:
-        advice = f"Look for other work on the host, and at its cooling. {test}"
+        test = _command("health --level full", hosts)
+        advice = f"Look for other work on the host, and at its cooling. {test} tests each part."
     lines = _few(map(_case_line, _grouped(shown, lambda each: (each.setup[0], each.unit))))
-    return Cause(
-        "flagged", title, hosts, [*lines, _sentence(why if shared else "No recorded fact explains it")], advice
-    )
+    lines.append(_sentence(why if shared else "No recorded fact explains it"))
+    return Cause("flagged", title, hosts, lines, advice)
 
 
 def _shared(findings: Sequence[Finding]) -> list[Difference]:
@@ -211,38 +203,28 @@ def _case_line(findings: Sequence[Finding]) -> str:
     first, hosts = findings[0], _hosts(findings)
     if len(findings) == 1:
         return f"{first.case}: {first.what}"
-    subjects = some_names({scale_of(each.setup).subject for each in findings})
-    case = (
-        first.case
-        if all(each.case == first.case for each in findings)
-        else first.setup[0] + f" ({subjects})" * bool(subjects)
-    )
+    case, subjects = first.case, some_names({scale_of(each.setup).subject for each in findings})
+    if any(each.case != case for each in findings):
+        case = first.setup[0] + f" ({subjects})" * bool(subjects)
     value, usual = median(each.value or 0 for each in findings), median(each.usual or 0 for each in findings)
     whose = "like hosts" if first.kind == "outlier" else "its own past" if len(hosts) == 1 else "their own past"
     gap = f"{abs(1 - value / usual):.0%} {'below' if value < usual else 'above'} the {figure(usual)} of {whose}"
     return f"{case}: {figure(value)} {first.unit}, {gap}" + f", on {len(hosts):,} hosts" * (len(hosts) > 1)
 
 
-def _each_line(findings: Sequence[Finding]) -> list[str]:
-    """The worst first, and each host before any has a second line."""
+def _hidden_fault(findings: Sequence[Finding]) -> Cause:
+    """Slow parts, or long tails. The worst first, and each host before any has a second line."""
+    hosts = _hosts(findings)
+    if findings[0].kind == "part":
+        part = "GPU" if all(each.what.startswith("GPU ") for each in findings) else "part"
+        title, advice = f"{_who(hosts, 'has', 'have')} a slow {part}.", f"Check that {part}'s slot, link and cooling."
+    else:
+        title = f"{_who(hosts, 'keeps', 'keep')} some requests waiting far longer than like hosts do."
+        advice = "Look for other work on the disk, and for errors in `dmesg`."
     ranked = _grouped(sorted(findings, key=lambda each: -each.share_lost), lambda each: each.host)
     ordered = [*(its[0] for its in ranked), *(each for its in ranked for each in its[1:])]
-    return _few(f"{each.host}, " * (len(ranked) > 1) + f"{each.case}: {each.what}" for each in ordered)
-
-
-def _slow_part(findings: Sequence[Finding]) -> Cause:
-    hosts = _hosts(findings)
-    part = "GPU" if all(each.what.startswith("GPU ") for each in findings) else "part"
-    advice = f"Check that {part}'s slot, link and cooling."
-    return Cause("flagged", f"{_who(hosts, 'has', 'have')} a slow {part}.", hosts, _each_line(findings), advice)
-
-
-def _long_tail(findings: Sequence[Finding]) -> Cause:
-    hosts = _hosts(findings)
-    title = f"{_who(hosts, 'keeps', 'keep')} some requests waiting far longer than like hosts do."
-    return Cause(
-        "flagged", title, hosts, _each_line(findings), "Look for other work on the disk, and for errors in `dmesg`."
-    )
+    lines = (f"{each.host}, " * (len(hosts) > 1) + f"{each.case}: {each.what}" for each in ordered)
+    return Cause("flagged", title, hosts, _few(lines), advice)
 
 
 def _no_figure(findings: Sequence[Finding]) -> Cause:
@@ -256,7 +238,5 @@ def _no_figure(findings: Sequence[Finding]) -> Cause:
         + f"{some_names({it.case for it in its})}: {its[0].what}"
         for its in alike
     ]
-    changed = [
-        f"What changed with it: {'; '.join(map(as_change, shared))}." for shared in [_shared(findings)] if shared
-    ]
+    changed = [f"What changed with it: {as_changes(shared)}."] if (shared := _shared(findings)) else []
     return Cause("flagged", title, hosts, [*_few(lines), *changed], f"See {_command('status', hosts)}.")

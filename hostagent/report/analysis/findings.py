@@ -9,6 +9,7 @@ from statistics import median, median_high, median_low
 
 from ...base.values import figure
 from ...health.peers import FEWEST
+from .. import grouped
 from .history import Fleet
 from .host_facts import Difference, differences, tally
 from .noise import LEAST_DROP, Noise, Usual
@@ -245,10 +246,7 @@ def _hit_by_the_same_change(
     group: Sequence[Series], regressions: Mapping[Series, Finding]
 ) -> Iterator[tuple[Series, Finding]]:
     """Once several hosts have shown what a change costs, it takes less to show that it cost another the same."""
-    drops: dict[Difference, list[float]] = {}
-    for finding in regressions.values():
-        for change in finding.differences:
-            drops.setdefault(change, []).append(depth(finding.share_lost))
+    drops = grouped((change, depth(each.share_lost)) for each in regressions.values() for change in each.differences)
     proven = {change: median(each) for change, each in drops.items() if len(each) >= FEWEST and change.fact != "engine"}
     for series in group if proven else ():
         if series in regressions and regressions[series].differences:

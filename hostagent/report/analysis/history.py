@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +14,7 @@ from urllib.parse import unquote
 from ...base.errors import Failure
 from ...base.values import readable_bytes
 from ...bench.measurement import STORAGE
+from .. import grouped
 from ..processes import in_parallel
 from .host_facts import Difference, HostFacts, differences, hardware
 from .records import ASKED, DAMAGE, SHAPE, Point, Record, Run, Scale, Setup, read_records, why_skipped
@@ -110,12 +111,10 @@ class Fleet:
                 series.sort(key=lambda point: point.run.time)
 
     def label_setups(self) -> None:
-        setups: dict[str, dict[Setup, None]] = {}
-        for history in self.hosts:
-            setups.setdefault(history.group, {}).update(dict.fromkeys(history.current))
-        labels = {name: _labels(list(each)) for name, each in setups.items()}
-        for history in self.hosts:
-            history.labels = labels[history.group]
+        for alike in grouped((history.group, history) for history in self.hosts).values():
+            labels = _labels(current_setups(alike))
+            for history in alike:
+                history.labels = labels
 
     @contextmanager
     def skipping(self, file: Path) -> Iterator[None]:
@@ -125,14 +124,12 @@ class Fleet:
             self.skipped.append(why_skipped(file, error))
 
     def _files(self, path: Path) -> Iterator[tuple[str, str | None]]:
-        def complain(error: OSError) -> None:
-            self.skipped.append(why_skipped(error.filename, error))
-
         if not path.exists():
             raise Failure(f"there is no {path}.", "Give a result file, or the folder that `collect --out` filled.")
         if not path.is_dir():
             yield str(path), None
-        for folder, inner, names in os.walk(path, onerror=complain) if path.is_dir() else ():
+            return
+        for folder, inner, names in os.walk(path, onerror=lambda it: self.skipped.append(why_skipped(it.filename, it))):
             inner[:] = sorted(name for name in inner if not name.startswith("."))
             host = unquote(os.path.basename(os.path.abspath(folder))) if COLLECTED in names else None
             self.folders.append((Path(folder), host))
@@ -156,13 +153,14 @@ class Fleet:
                 history.series.setdefault(point.conditions.setup, []).append(point)
 
 
+def current_setups(hosts: Iterable[HostHistory]) -> list[Setup]:
+    return list(dict.fromkeys(setup for host in hosts for setup in host.current))
+
+
 def _labels(setups: list[Setup]) -> dict[Setup, str]:
     """The case's name, and whatever tells this setup from others of that name."""
-    by_case: dict[str, list[Setup]] = {}
-    for setup in setups:
-        by_case.setdefault(setup[0], []).append(setup)
     labels, names = {}, (*ASKED, *Scale._fields)
-    for case, alike in by_case.items():
+    for case, alike in grouped((setup[0], setup) for setup in setups).items():
         varied = [place for place in range(len(alike[0])) if len({setup[place] for setup in alike}) > 1]
         if any(setup[len(SHAPE)] == "auto" for setup in alike):
             plain = [setup for setup in alike if setup[len(SHAPE)] != "auto"]

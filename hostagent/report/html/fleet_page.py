@@ -6,11 +6,12 @@ from statistics import median
 from markupsafe import Markup
 
 from ...base.values import figure, readable_bytes
+from .. import grouped
 from ..analysis.causes import counted, some_names
 from ..analysis.findings import Series
-from ..analysis.grids import grids
-from ..analysis.history import HostHistory
-from ..analysis.host_facts import Difference, tally
+from ..analysis.grids import Result, grids
+from ..analysis.history import HostHistory, current_setups
+from ..analysis.host_facts import tally
 from ..analysis.records import PERCENTILES, Setup
 from ..fleet import FleetReport, as_result, heading
 from .host_panels import host_panels
@@ -62,7 +63,7 @@ def _hosts(report: FleetReport, anchors: Mapping[str, str]) -> Iterator[str]:
     if report.groups:
         yield "The newest run of each. * marks a finding."
     for name, hosts in report.by_hardware().items():
-        if setups := list(dict.fromkeys(setup for host in hosts for setup in host.current)):
+        if setups := current_setups(hosts):
             rows = (
                 [
                     Markup('<a href="#{}">{}</a>').format(anchors[host.name], text(host.name)),
@@ -78,11 +79,8 @@ def _hosts(report: FleetReport, anchors: Mapping[str, str]) -> Iterator[str]:
 
 
 def _common_changes(hosts: Sequence[HostHistory]) -> list[Mark]:
-    times: dict[Difference, dict[str, float]] = {}
-    for host in hosts:
-        for run, changed in host.changes():
-            for each in changed:
-                times.setdefault(each, {})[host.name] = run.time
+    changes = ((each, (host.name, run.time)) for host in hosts for run, changed in host.changes() for each in changed)
+    times = {change: dict(its) for change, its in grouped(changes).items()}
     common = {change: its for change, its in times.items() if len(its) >= _COMMON * len(hosts)}
     return sorted(mark(median(its.values()), [it], f", on {counted(len(its), 'host')}") for it, its in common.items())
 
@@ -124,29 +122,26 @@ def _case_row(series: Series, flagged: bool) -> list[object]:
     ]
 
 
-def _shade(share: float) -> str:
-    """Of a heat map's cell, for a share of the best."""
-    return f"background:hsl(212 60% {96 - 68 * share:.0f}%);color:{'#fff' if share > 0.7 else '#000'}"
+def _heat_cell(result: Result | None, best: float) -> Markup:
+    if not result:
+        return Markup("<td>")
+    if not result["mib_per_s"]:
+        return Markup('<td class="bad" title="{}">{}').format(text(result["reason"]), text(result["status"]))
+    share = result["mib_per_s"] / best
+    shade = f"background:hsl(212 60% {96 - 68 * share:.0f}%);color:{'#fff' if share > 0.7 else '#000'}"
+    return Markup('<td style="{}">{}').format(shade, figure(result["mib_per_s"]))
 
 
 def _sweep(host: HostHistory, opened: bool) -> Markup:
     results = list(map(as_result, host.newest_sweep()))
     best = max(result["mib_per_s"] or 0 for result in results)
     across, maps = grids(results)
-
-    def cell(result: object) -> Markup:
-        if not isinstance(result, dict):
-            return Markup("<td>")
-        if not result["mib_per_s"]:
-            return Markup('<td class="bad" title="{}">{}').format(text(result["reason"]), text(result["status"]))
-        return Markup('<td style="{}">{}').format(_shade(result["mib_per_s"] / best), figure(result["mib_per_s"]))
-
     tables = []
     for title, cells in maps.items():
         columns = sorted({column for _, column in cells})
         rows = [Markup("<tr><td>") + joined(Markup("<th>{}").format(column or "") for column in columns)]
         for block in sorted({block for block, _ in cells}):
-            cells_of_row = joined(cell(cells.get((block, column))) for column in columns)
+            cells_of_row = joined(_heat_cell(cells.get((block, column)), best) for column in columns)
             rows.append(Markup("<tr><th>{}{}").format(readable_bytes(block), cells_of_row))
         caption = text(f"{title}: MiB/s by block size (down) and {across.replace('_', ' ')} (across)")
         form = Markup('<div class="scroll"><table class="heat"><caption>{}</caption>{}</table></div>')
@@ -155,29 +150,24 @@ def _sweep(host: HostHistory, opened: bool) -> Markup:
 
 
 def _facts(report: FleetReport) -> Iterator[str]:
-    kinds = report.by_hardware()
-    for name, hosts in kinds.items():
+    for name, hosts in report.by_hardware().items():
         facts = {host.name: dict(host.facts) for host in hosts}
         rows, alike = [], []
         for fact, values in tally(facts.values()).items():
-            holders: dict[str, list[str]] = {value: [] for value, _ in values.most_common()}
-            for host, its in facts.items():
-                holders[its.get(fact, "none")].append(host)
-            if len(holders) == 1:
-                alike.append([fact, *holders])
+            if len(values) == 1:
+                alike.append([fact, *values])
                 continue
-            for value, names in holders.items():
+            holders = grouped((its.get(fact, "none"), host) for host, its in facts.items())
+            for value, count in values.most_common():
+                names = holders[value]
                 flagged = [host for host in names if host in report.flagged]
-                rows.append([fact, value, len(names), some_names(names), Cell(some_names(flagged), tone="flagged")])
+                rows.append([fact, value, count, some_names(names), Cell(some_names(flagged), tone="flagged")])
         yield _heading(name)
         yield table(["fact", "value", "hosts", "which", "of those, flagged"], rows) if rows else "None."
         yield folded("Facts that all share", [table(["fact", "value"], alike)], len(report.hosts) == 1)
 
 
 def _remarks(report: FleetReport) -> list[str]:
-    hosts: dict[str, list[str]] = {}
-    for host in report.hosts:
-        for remark in host.all_remarks():
-            hosts.setdefault(remark, []).append(host.name)
+    hosts = grouped((remark, host.name) for host in report.hosts for remark in host.all_remarks())
     rows = [[len(names), some_names(names), remark] for remark, names in hosts.items()]
     return [table(["hosts", "which", "of the newest run"], rows)] if rows else []

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from markupsafe import Markup
 
 from ...base.values import figure
+from .. import grouped
 from ..analysis.causes import counted
 from ..analysis.findings import Series
 from ..analysis.history import HostHistory
@@ -26,9 +27,7 @@ _KEY = (
 
 def host_panels(report: FleetReport, anchors: Mapping[str, str], plots: Mapping[Series, HistoryPlots]) -> list[str]:
     """One shows at a time: the one that the address names, or else the worst that has results."""
-    histories, series = {host.name: host for host in report.hosts}, dict[str, list[Series]]()
-    for each in plots:
-        series.setdefault(each.host, []).append(each)
+    histories, series = {host.name: host for host in report.hosts}, grouped((each.host, each) for each in plots)
     panels = []
     worst_first = dict.fromkeys([*(host for cause in report.causes for host in cause.hosts), *report.states])
     for name in sorted(worst_first, key=lambda name: name not in series):

@@ -61,8 +61,6 @@ def _map(report: FleetReport, anchors: Mapping[str, str]) -> Iterator[Markup]:
 
 def _endings(names: Sequence[str]) -> list[str]:
     """What tells the sorted names apart. A number stays whole."""
-    prefix = "".join(
-        pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(names[0], names[-1], strict=False))
-    )
-    shared = len(prefix.rstrip("0123456789")) if len(names) > 1 else 0
+    alike = takewhile(lambda pair: pair[0] == pair[1], zip(names[0], names[-1], strict=False))
+    shared = len("".join(letter for letter, _ in alike).rstrip("0123456789")) if len(names) > 1 else 0
     return [name[shared:] or name for name in names]

@@ -8,7 +8,7 @@ from statistics import median
 from markupsafe import Markup
 
 from ...base.values import figure
-from ..analysis.causes import as_change, counted
+from ..analysis.causes import as_changes, counted
 from ..analysis.findings import Series
 from ..analysis.host_facts import Difference
 from ..analysis.records import Point
@@ -27,7 +27,7 @@ Mark = tuple[float, str, str]
 def mark(when: float, changed: Sequence[Difference], whose: str = "") -> Mark:
     more = f" +{len(changed) - 1}" if len(changed) > 1 else ""
     label = _short(f"{changed[0].fact} {changed[0].value}", 26) + more
-    return when, label, f"{_date(when)}{whose}: {'; '.join(map(as_change, changed))}"
+    return when, label, f"{_date(when)}{whose}: {as_changes(changed)}"
 
 
 def _short(name: str, most: int = 18) -> str:

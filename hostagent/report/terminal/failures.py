@@ -1,10 +1,10 @@
 """The end of a run on many hosts: each failure once, with the hosts that had it."""
 
-import itertools
 import re
 from collections.abc import Iterable, Sequence
 
 from ...engine.outcome import HostOutcome
+from .. import grouped
 from . import STATUS_COLOURS, Terminal
 
 # What differs between hosts that have the same trouble: addresses, keys, and figures that were measured.
@@ -22,7 +22,7 @@ def abridged(names: Iterable[str]) -> list[str]:
             runs[-1].append(name)
         else:
             runs.append([name])
-    return list(itertools.chain.from_iterable(run if len(run) < 3 else [_range(run[0], run[-1])] for run in runs))
+    return [name for run in runs for name in (run if len(run) < 3 else [_range(run[0], run[-1])])]
 
 
 def _successor(name: str) -> str | None:
@@ -43,9 +43,7 @@ def _kind(outcome: HostOutcome) -> tuple[str, str, str]:
 
 
 def show_failures(terminal: Terminal, outcomes: Sequence[HostOutcome]) -> None:
-    groups: dict[tuple[str, str, str], list[HostOutcome]] = {}
-    for outcome in outcomes:
-        groups.setdefault(_kind(outcome), []).append(outcome)
+    groups = grouped((_kind(outcome), outcome) for outcome in outcomes)
     for group in sorted(groups.values(), key=lambda group: (group[0].status == "skipped", -len(group))):
         first, names = group[0], ", ".join(abridged(outcome.host for outcome in group))
         terminal.say()

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from statistics import median
 
 from ...base.values import figure
-from ..analysis.causes import as_change, counted, some_names
-from ..analysis.history import HostHistory
+from ..analysis.causes import as_changes, counted, some_names
+from ..analysis.history import HostHistory, current_setups
 from ..analysis.host_facts import tally
 from ..analysis.records import Setup
 from ..fleet import FleetReport, as_result, heading
@@ -57,7 +57,7 @@ def _show_details(terminal: Terminal, report: FleetReport, name: str) -> None:
         if sweep := host.newest_sweep():
             show_heat_maps(terminal, list(map(as_result, sweep)))
         changes = list(host.changes())[-_MOST_CHANGES:]
-        lines += [f"{run.started[:10]}: {'; '.join(map(as_change, changed))}" for run, changed in changes]
+        lines += [f"{run.started[:10]}: {as_changes(changed)}" for run, changed in changes]
         lines += host.all_remarks()
     if lines := [*lines, *standing_lines(report, name)]:
         terminal.say("\n".join(lines) + "\n")
@@ -75,7 +75,7 @@ def standing_lines(report: FleetReport, name: str) -> Iterator[str]:
 
 def _show_summary(terminal: Terminal, hosts: Sequence[HostHistory]) -> None:
     rows = []
-    for setup in dict.fromkeys(setup for host in hosts for setup in host.current):
+    for setup in current_setups(hosts):
         newest = [(host.current[setup][-1], host.name) for host in hosts if setup in host.current]
         ranked = sorted((point.value, name) for point, name in newest if point.value)
         ranked = ranked if newest[0][0].scale.better == "higher" else ranked[::-1]
@@ -105,7 +105,7 @@ def _show_side_by_side(terminal: Terminal, report: FleetReport, hosts: Sequence[
         speeds = [value for host in hosts if setup in host.current and (value := host.current[setup][-1].value)]
         return figure(median(speeds)) if speeds else ""
 
-    setups = list(dict.fromkeys(setup for host in hosts for setup in host.current))
+    setups = current_setups(hosts)
     for first in range(0, len(setups), _MOST_COLUMNS):
         columns = setups[first : first + _MOST_COLUMNS]
         rows = [

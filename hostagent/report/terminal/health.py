@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .. import grouped
 from . import STATUS_COLOURS, Terminal
 from .failures import abridged
 
@@ -54,10 +55,9 @@ def _gravity(check: Check) -> int:
 
 
 def _show_faults(terminal: Terminal, checks: Mapping[str, Sequence[Check]]) -> None:
-    lines: dict[tuple[str, str], list[str]] = {}
     faults = [(each, host) for host, own in checks.items() for each in own if each["status"] != "ok"]
-    for check, host in sorted(faults, key=lambda fault: _gravity(fault[0])):
-        lines.setdefault((check["status"], fault_line(check)), []).append(host)
+    faults.sort(key=lambda fault: _gravity(fault[0]))
+    lines = grouped(((check["status"], fault_line(check)), host) for check, host in faults)
     if lines:
         terminal.say()
     for (status, line), hosts in lines.items():

@@ -24,9 +24,8 @@ def show_run_summary(terminal: Terminal, outcomes: Sequence[HostOutcome], *, pla
         show_measurements(terminal, outcomes)
     terminal.say()
     if len(outcomes) > 1:
-        terminal.say(
-            f"{len(outcomes)} hosts: {_counted(Counter(word(outcome.status) for outcome in outcomes))}", "bold"
-        )
+        counts = Counter(word(outcome.status) for outcome in outcomes)
+        terminal.say(f"{len(outcomes)} hosts: {_counted(counts)}", "bold")
         return
     steps = Counter(word(step.status) for step in outcomes[0].steps.values())
     outcome = "differs" if planning and outcomes[0].status == "changed" else outcomes[0].status
@@ -42,13 +41,12 @@ def show_measurements(terminal: Terminal, outcomes: Sequence[HostOutcome]) -> No
     elif measured:
         from .benchmark import show_benchmark
 
+        document = measured[0].answers["benchmark"]
         with _tolerating_nonsense(terminal, measured[0]):
             terminal.say()
-            show_facts(
-                terminal, HostOutcome(measured[0].host, answers={"facts": measured[0].answers["benchmark"]["host"]})
-            )
+            show_facts(terminal, HostOutcome(measured[0].host, answers={"facts": document["host"]}))
             terminal.say()
-            show_benchmark(terminal, measured[0].answers["benchmark"])
+            show_benchmark(terminal, document)
 
 
 @contextmanager
@@ -104,9 +102,7 @@ def show_fleet_status(terminal: Terminal, outcomes: Sequence[HostOutcome]) -> No
         columns = {"last run": run["status"], "started": run["started"], "by": run["by"]}
         columns |= {"configuration": said} if (said := revision(run.get("config"))) else {}
         columns |= {"health": health["verdict"]} if (health := outcome.answers.get("health")) else {}
-        return columns | (
-            {"benchmark": outcome.answers["standing"]["state"]} if outcome.answers.get("standing") else {}
-        )
+        return columns | ({"benchmark": standing["state"]} if (standing := outcome.answers.get("standing")) else {})
 
     _show_fleet(terminal, outcomes, last_run)
     for outcome in outcomes:
@@ -207,8 +203,5 @@ def show_status(terminal: Terminal, outcome: HostOutcome) -> None:
     if standing := outcome.answers.get("standing"):
         under_way = " A run is under way." if standing["running"] else ""
         colour = "green" if standing["state"] == "passing" else "red"
-        terminal.say(
-            " ".join([f"Standing: {standing['state']}{':' if standing['reasons'] else '.'}", *standing["reasons"]])
-            + under_way,
-            colour,
-        )
+        state = f"Standing: {standing['state']}{':' if standing['reasons'] else '.'}"
+        terminal.say(" ".join([state, *standing["reasons"]]) + under_way, colour)

@@ -14,7 +14,6 @@ SOURCES = Path(__file__).with_name("c")
 # Root builds here for the service, which then runs nothing that its own user could have written.
 SHIPPED = Path(__file__).with_name("_built")
 _LIBRARIES = {"libaio.h": ("-DHAVE_LIBAIO", "-laio"), "liburing.h": ("-DHAVE_LIBURING", "-luring")}
-_SEARCH_VARIABLES = ("CPATH", "LIBRARY_PATH")
 
 
 def has_header(header: str) -> bool:
@@ -45,14 +44,9 @@ def compile_into(folder: Path) -> Path:
     library = folder / library_name()
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as draft:
-        argv = [
-            *shlex.split(find_compiler()),
-            "-o",
-            f"{draft}/core.so",
-            *map(str, sorted(SOURCES.glob("*.c"))),
-            *_options(),
-        ]
-        environment = {name: os.environ[name] for name in _SEARCH_VARIABLES if name in os.environ}
+        sources = map(str, sorted(SOURCES.glob("*.c")))
+        argv = [*shlex.split(find_compiler()), "-o", f"{draft}/core.so", *sources, *_options()]
+        environment = {name: os.environ[name] for name in ("CPATH", "LIBRARY_PATH") if name in os.environ}
         built = commands.run(argv, check=False, env=environment | {"TMPDIR": draft})
         if not built.ok:
             raise Failure(f"the benchmark's core did not compile:\n{built.tail()}", install_fix("compiler"))

@@ -16,19 +16,14 @@ class HostBuffer:
     def __init__(self, size: int) -> None:
         self.size = size
         self._map = mmap.mmap(-1, -(-size // _HUGE_PAGE) * _HUGE_PAGE + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-        ctypes.CDLL(None).madvise(
-            ctypes.c_void_p(start := _address(self._map)), ctypes.c_size_t(len(self._map)), mmap.MADV_HUGEPAGE
-        )
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(len(self._map)), mmap.MADV_HUGEPAGE)
         skipped = -start % _HUGE_PAGE
         self.address = start + skipped
         self.view = memoryview(self._map)[skipped : skipped + size]
 
     def poison(self) -> None:
         ctypes.memset(self.address, POISON, self.size)
-
-
-def _address(memory: mmap.mmap) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
 class DeviceBuffer(Protocol):

@@ -1,29 +1,14 @@
-"""DeepSpeed's names for things, so that its configuration and its log parsers work."""
+"""Logs with DeepSpeed's names and lines, so that its parsers work."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from ....base.values import Size
 from ....system.files import Files
 from ...measurement import MODEL_LOAD, STORAGE, Measurement
-from ..case import Case
 from ..places import nameless_file
 
 _FIRST_LINE = b"Written by hostagent.\n"
-
-
-def aio_block(case: Case, *, uses_gds: bool) -> dict[str, Any]:
-    return {
-        "aio": {
-            "block_size": case.block_size,
-            "queue_depth": case.queue_depth,
-            "intra_op_parallelism": case.threads,
-            "single_submit": case.submit == "single",
-            "overlap_events": case.overlap == "overlap",
-            "use_gds": uses_gds,
-        }
-    }
 
 
 class Logs:

@@ -11,7 +11,6 @@ from ....system.facts import Facts, as_json
 from ... import results
 from ...measurement import Measurement, measurements_in
 from ...probes.storage import Storage
-from ...results import machine_identity
 from ...suite import new_document
 from ..bottleneck import verdicts
 from ..case import Case
@@ -32,7 +31,7 @@ class Sweep:
 
     def __init__(self, cases: Sequence[Case], output: Path) -> None:
         self._cases = cases
-        identity = [[case.as_json() for case in cases], machine_identity(as_json(Facts()))]
+        identity = [[case.as_json() for case in cases], results.machine_identity(as_json(Facts()))]
         self._grid = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
         self.path, self.document = self._find_unfinished(output)
 

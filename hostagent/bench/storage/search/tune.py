@@ -12,7 +12,6 @@ from ...probes.storage import Storage
 from ...results import Document
 from ...suite import new_document
 from ..case import QUEUED_ENGINES, Case
-from .deepspeed import aio_block
 
 T = TypeVar("T")
 # Each round keeps this share, and gives those it keeps longer.
@@ -62,27 +61,28 @@ def as_it_ran(case: Case, result: Measurement) -> Case:
 
 
 def flags(case: Case) -> list[str]:
-    values = {
-        "engine": case.engine,
-        "pattern": case.pattern,
-        "block-size": Size(case.block_size),
-        "threads": case.threads,
-    }
-    values |= {"queue-depth": case.queue_depth} if case.engine in (*QUEUED_ENGINES, "torch_fast") else {}
-    optional = ("processes", "submit", "overlap", "torch_format")
-    values |= {
-        name.replace("_", "-"): getattr(case, name) for name in optional if getattr(case, name) != getattr(Case, name)
-    }
-    words = [word for name, value in values.items() if value for word in (f"--{name}", str(value))]
+    values = {"engine": case.engine, "pattern": case.pattern, "block_size": Size(case.block_size)}
+    queued = ["queue_depth"] if case.engine in (*QUEUED_ENGINES, "torch_fast") else []
+    optional = ("threads", *queued, "processes", "submit", "overlap", "torch_format")
+    values |= {name: getattr(case, name) for name in optional if getattr(case, name) != getattr(Case, name)}
+    words = [word for name, value in values.items() for word in (f"--{name.replace('_', '-')}", str(value))]
     return words + (["--sqpoll"] if case.sqpoll else [])
 
 
 def _advice(case: Case, data_path: str) -> dict[str, Any]:
     # KvikIO has no queue: it needs a thread for each request in flight.
     threads = min((case.threads or 1) * (case.queue_depth or 1), max(case.threads or 1, 32))
+    aio = {
+        "block_size": case.block_size,
+        "queue_depth": case.queue_depth,
+        "intra_op_parallelism": case.threads,
+        "single_submit": case.submit == "single",
+        "overlap_events": case.overlap == "overlap",
+        "use_gds": data_path == "gds",
+    }
     return {
         "flags": flags(case),
-        "deepspeed": aio_block(case, uses_gds=data_path == "gds"),
+        "deepspeed": {"aio": aio},
         "kvikio": {
             "KVIKIO_NTHREADS": str(threads),
             "KVIKIO_TASK_SIZE": str(case.block_size),
