@@ -112,23 +112,20 @@ class Experiment:
         counts = Counter(attempt.state for attempt in self.attempts())
         return {state: counts[state] for state in ("pending", *ACTIVE, *ENDED) if counts[state]}
 
-    def due(self, again: Sequence[str]) -> list[Job]:
-        """The jobs that were never submitted, and those in the states of `again`."""
-        return [job for job in self.jobs if self.state.of(job.name).state in ("pending", *again)]
-
     def save(self, **changes: Any) -> None:
         self._saved |= changes
         self.state.save(self._saved)
 
     def run(self, again: Sequence[str], agree: Callable[[], None], follow: Callable[[], None]) -> None:
-        """Submit what is due, unless `agree` raises, and then call `follow`."""
+        """Submit the jobs that are pending or in a state of `again`, unless `agree` raises. Then call `follow`."""
         marked = False
         with contextlib.ExitStack() as locks:
             try:
                 if resumed := self.state.folder.exists():
                     locks.enter_context(self.state.alone())
                     self.poll()
-                marked = not (due := self.due(again))
+                due = [job for job in self.jobs if self.state.of(job.name).state in ("pending", *again)]
+                marked = not due
                 if due:
                     self.backend.check(due)
                     agree()

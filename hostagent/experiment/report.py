@@ -1,6 +1,6 @@
 """Each job's result beside its parameters."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 from ..base.errors import Failure, nearest
@@ -16,15 +16,6 @@ from .view import MOST_ROWS, show_table, summary
 
 _TONES = {"succeeded": "good", "failed": "bad", "stopped": "warn"}
 _OUTCOME = ("job_status", "job_exit_code", "job_seconds", "job_error")
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """Rows that can be compared, best first."""
-
-    title: str
-    headings: list[str]
-    rows: list[list[Any]]
 
 
 class Report:
@@ -77,22 +68,20 @@ class Report:
     def cells(self) -> list[list[Any]]:
         return [[row.get(heading) for heading in self.headings] for row in self.rows]
 
-    def rankings(self) -> list[Ranking]:
-        """By `metric`, for each `case` of the results. Failed jobs do not compete."""
+    def rankings(self) -> Iterator[tuple[str, list[str], list[list[Any]]]]:
+        """A title, headings and rows for each `case` of the results, ranked by `metric`. Failed jobs do not compete."""
         metric, higher = self._metric, self._spec.better == "higher"
         cases: dict[object, list[Row]] = {}
         for row in self.rows:
             if row["job_status"] == "succeeded" and type(row.get(metric)) in (int, float):
                 cases.setdefault(row.get("case"), []).append(row)
-        rankings = []
         for case, rows in cases.items():
             rows.sort(key=lambda row: row[metric], reverse=higher)
             varied = [key for key in self._parameters if len({row.get(key) for row in rows}) > 1] or ["job"]
             priced = any(row.get("price_per_hour") for row in rows)
             headings = [*varied, metric, *[f"{metric} {'/' if higher else 'x'} price"] * priced]
             cells = [[*map(row.get, [*varied, metric]), *[_for_money(row, metric, higher)] * priced] for row in rows]
-            rankings.append(Ranking(f"{f'{case}: ' * bool(case)}{metric}, best first", headings, cells))
-        return rankings
+            yield f"{f'{case}: ' * bool(case)}{metric}, best first", headings, cells
 
     def csv(self) -> str:
         return csv_text(self.headings, self.cells())
@@ -107,7 +96,7 @@ class Report:
         command = self._spec.command if isinstance(self._spec.command, str) else " ".join(self._spec.command)
         sections = [
             *([Section("To look at", remarks)] if remarks else []),
-            *(Section(it.title, [table(it.headings, it.rows)]) for it in self.rankings()),
+            *(Section(title, [table(headings, ranked)]) for title, headings, ranked in self.rankings()),
             Section("Jobs and results", [f"Each job ran: {command}", table(self.headings, rows)]),
         ]
         return page(
@@ -132,9 +121,9 @@ def _for_money(row: Row, metric: str, higher: bool) -> float | None:
 
 
 def show_report(terminal: Terminal, report: Report) -> None:
-    for ranking in (rankings := report.rankings()):
-        terminal.say(ranking.title, "bold")
-        show_table(terminal, ranking.headings, ranking.rows)
+    for title, headings, rows in (rankings := list(report.rankings())):
+        terminal.say(title, "bold")
+        show_table(terminal, headings, rows)
     if not rankings:
         shown = [heading for heading in report.headings[1:] if heading not in ("job_exit_code", "job_seconds")]
         show_table(terminal, shown, [list(map(row.get, shown)) for row in report.rows[:MOST_ROWS]], len(report.rows))

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from ..base.errors import Failure
+from ..base.errors import Failure, failures_at
 from ..base.values import ByteCount, convert, parameters, show
 from ..config.toml import table
 
@@ -43,10 +43,8 @@ def read_table(kind: type[_Table], written: object, name: str) -> _Table:
 
 
 def _converted(value: object, hint: Any, place: str) -> Any:
-    try:
+    with failures_at(place):
         return convert(value, hint, lambda path, _: path)
-    except Failure as failure:
-        raise failure.at(place) from None
 
 
 def positive(name: str, value: float | None) -> None:
@@ -116,14 +114,14 @@ class Spec:
     aws: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, written: object) -> "Spec":
+    def read(cls, written: Mapping[str, Any]) -> "Spec":
         spec = read_table(cls, written, "[experiment]")
-        read_name(table(written, "[experiment]"))
+        read_name(written)
         if not "".join(spec.command).strip() or "\0" in "".join(spec.command):
             raise Failure("[experiment] has no usable `command`.", 'Write command = "./benchmark.sh".')
         positive("timeout", spec.timeout)
         positive("parallel", spec.parallel)
-        spec._check_size("matrix" in table(written, "[experiment]"))
+        spec._check_size("matrix" in written)
         spec._check_variables()
         return dataclasses.replace(spec, machines=[_machine(spec, *each) for each in enumerate(spec.machines, 1)])
 

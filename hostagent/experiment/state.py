@@ -27,8 +27,8 @@ class State:
 
     def load(self) -> dict[str, Any] | None:
         saved = stored.load(path := self.folder / "experiment.json", SCHEMA)
-        for key, kind in {"experiment": dict, "token": str, "memory": dict}.items() if saved else ():
-            if not isinstance((saved or {}).get(key), kind):
+        for key, kind in ("experiment", dict), ("token", str), ("memory", dict):
+            if saved and not isinstance(saved.get(key), kind):
                 fix = "Restore it, or give the experiment another `name`. Its results are still in that folder."
                 raise stored.Damaged(f"{path} is damaged: it lacks `{key}`.", fix)
         return saved

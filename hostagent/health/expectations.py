@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from ..base.errors import Failure, nearest
+from ..base.errors import Failure, failures_at, nearest
 from ..base.values import AbsolutePath, ByteCount, convert, readable_bytes
 from .checks import Action, Finding
 
@@ -51,10 +51,8 @@ def _value(key: str, value: Any) -> Any:
     hint: Any = int if key in KEYS and KEYS[key].rule != "glob" else list[str]
     hint = {"mounts": list[AbsolutePath], "memory": ByteCount}.get(key, hint)
     listed = [value] if hint == list[str] and not isinstance(value, list) else value
-    try:
+    with failures_at(f"`{key}`"):
         value = convert(listed, hint, lambda path, _: path, loose=True)
-    except Failure as failure:
-        raise failure.at(f"`{key}`") from None
     if key == "memory" and value < 1 << 20:
         raise Failure(f"`memory` is {value} bytes.", 'Give its unit, as in "512G".')
     if hint is int and value < 0:

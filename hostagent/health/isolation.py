@@ -50,14 +50,20 @@ def run_apart(works: Mapping[str, Work], seconds: float) -> dict[str, Said]:
                     waiting.unregister(pipe)
                     left.remove(pipe)
     finally:
-        groups = {name: [pid, *_heard(text, said[name])] for name, pid, text in children.values()}
-        for pipe, (name, pid, _) in children.items():
+        late = {}
+        for pipe, (name, pid, text) in children.items():
             os.close(pipe)
+            messages = [json.loads(line) for line in text.split(b"\n")[:-1]]
+            said[name].values = [value for kind, value in messages if kind == "value"]
             if pipe in left:
                 said[name].trouble = f"it gave no answer within {seconds:g} s"
+                # Its own process group, and that of the command that it last started.
+                late[name] = [pid, *[value for kind, value in messages if kind == "group"][-1:]]
             else:
                 os.waitpid(pid, 0)
-        _end({children[pipe][0]: groups[children[pipe][0]] for pipe in left})
+                said[name].trouble = None if ["end", None] in messages else said[name].trouble
+        if late:
+            _end(late)
     return said
 
 
@@ -93,17 +99,7 @@ def _be_the_child(work: Work, pipe: int) -> NoReturn:
         os._exit(0)
 
 
-def _heard(text: bytearray, said: Said) -> list[int]:
-    """Fills `said`. Gives the process groups of the commands that the child started."""
-    messages = [json.loads(line) for line in text.split(b"\n")[:-1]]
-    said.values = [value for kind, value in messages if kind == "value"]
-    said.trouble = None if ["end", None] in messages else said.trouble
-    return [value for kind, value in messages if kind == "group"][-1:]
-
-
 def _end(groups: Mapping[str, list[int]]) -> None:
-    if not groups:
-        return
     for group in (group for each in groups.values() for group in each):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(group, signal.SIGKILL)

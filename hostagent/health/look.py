@@ -10,8 +10,6 @@ from .settings import Settings
 from .stored_figures import Standing, standings
 from .verdict import Health
 
-_NAMES = {"hostagent-bench.service": "the benchmark"}
-
 
 def look(settings: Settings, record: Record, *, with_figures: bool) -> tuple[Health, list[Standing]]:
     """`record` is brought up to date, and not saved."""
@@ -32,7 +30,8 @@ def look(settings: Settings, record: Record, *, with_figures: bool) -> tuple[Hea
     unsettled -= {each.name for each in health.faults}
     health.checks += [each for each in record.findings() if each.name in unsettled]
     for unit, since in record.due.items():
-        detail = f"{_NAMES.get(unit, 'the full check')} has waited for an idle host since {since}"
+        what = "the benchmark" if unit == "hostagent-bench.service" else "the full check"
+        detail = f"{what} has waited for an idle host since {since}"
         health.checks.append(Finding("idle", "warn", detail, "`hostagent drain` makes room for it."))
     if record.flapping:
         detail = f"it went out and came back {settings.max_returns} times within a day, and then went out again"

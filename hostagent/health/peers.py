@@ -44,15 +44,12 @@ def odd_hardware(healths: Mapping[str, Health]) -> dict[str, list[Finding]]:
         host: {key: parts for key in KEYS if usual[key] and (parts := _odd_parts(key, health, usual[key]))}
         for host, health in healths.items()
     }
-    sharing = Counter(
-        (key, *set(parts.values())) for own in odd.values() for key, parts in own.items() if key != "memory"
-    )
-    sharing += Counter(("memory", own["memory"][""] >> 31) for own in odd.values() if "memory" in own)
+    sharing = Counter(_oddity(key, parts) for own in odd.values() for key, parts in own.items())
     findings: dict[str, list[Finding]] = {host: [] for host in healths}
     for host, own in odd.items():
         is_a_twin = own.keys().isdisjoint(_MODELS) and len(own.keys() & _SIZES) < 2
         for key, parts in own.items():
-            alike = sharing[(key, parts[""] >> 31) if key == "memory" else (key, *set(parts.values()))]
+            alike = sharing[_oddity(key, parts)]
             lacks = KEYS[key].rule != "glob" and min(parts.values()) < min(usual[key])
             has = ", ".join(described(key, *part) for part in parts.items())
             detail = f"{has}, where most hosts have {' and '.join(map(KEYS[key].shown, usual[key]))}"
@@ -61,6 +58,10 @@ def odd_hardware(healths: Mapping[str, Health]) -> dict[str, list[Finding]]:
             fault = Finding(key, "fail", detail, about.fix, about.action)
             findings[host].append(fault if is_fault else Finding(key, "warn", detail, "Set `expect` to settle it."))
     return findings
+
+
+def _oddity(key: str, parts: Mapping[str, Any]) -> tuple[Any, ...]:
+    return (key, parts[""] >> 31) if key == "memory" else (key, *set(parts.values()))
 
 
 def _odd_parts(key: str, health: Health, usual: Sequence[Any]) -> dict[str, Any]:

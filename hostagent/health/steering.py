@@ -22,10 +22,6 @@ class Steering:
             self._record.save()
         worker.drain(reason)
 
-    def resume(self, worker: Worker) -> None:
-        worker.resume()
-        self._record.drained.pop(worker.name, None)
-
     def steer(self, worker: Worker, reason: str | None, *, overrule: bool = False) -> None:
         """Have it out for `reason`, or working. A drain by hand stays as it is, unless it is overruled."""
         state, given = worker.state(), self.reason_of(worker)
@@ -33,22 +29,20 @@ class Steering:
         if reason and (state == "running" or (ours and given != reason)):
             self.drain(worker, reason)
         elif not reason and (ours or (overrule and worker.may_restart)):
-            self.resume(worker)
+            worker.resume()
+            self._record.drained.pop(worker.name, None)
             self.resumed += [worker] * (state == "drained")
 
     def describe(self) -> list[dict[str, Any]]:
-        rows: dict[str, dict[str, Any]] = {}
+        rows: dict[str, tuple[str, str | None, str | None]] = {}
         self.workers.where(lambda worker: rows.update({worker.name: self._row(worker)}))
-        rows |= {name: _row(name, "unknown", None, why) for name, why in self.workers.troubles.items()}
-        return list(rows.values())
+        rows |= {name: ("unknown", None, why) for name, why in self.workers.troubles.items()}
+        return [{"name": name, "state": state, "by": by, "reason": why} for name, (state, by, why) in rows.items()]
 
-    def _row(self, worker: Worker) -> dict[str, Any]:
+    def _row(self, worker: Worker) -> tuple[str, str | None, str | None]:
         state = worker.state()
         if state == "stopped" and (other := worker.taken_out_by()):
-            return _row(worker.name, "drained", *other)
+            by, why = other
+            return "drained", by, why
         reason = self.reason_of(worker) or (holds.why_held(worker.unit) if state == "stopped" and worker.unit else None)
-        return _row(worker.name, "drained", "hostagent", reason) if reason else _row(worker.name, state, None, None)
-
-
-def _row(name: str, state: str, by: str | None, reason: str | None) -> dict[str, Any]:
-    return {"name": name, "state": state, "by": by, "reason": reason}
+        return ("drained", "hostagent", reason) if reason else (state, None, None)

@@ -12,7 +12,7 @@ from ..fleet.shell import Shell
 from ..health.checks import Finding
 from .environment import COUNT_GPUS, Environment, work_out
 from .network import resolve
-from .rsync import Routes, Rsync
+from .rsync import Rsync
 from .settings import Pod
 from .sync import Difference
 from .trees import Trees, admit, find_trees, try_venvs
@@ -53,7 +53,7 @@ def clock_offset(shell: Shell) -> tuple[float, float]:
 
 class PodCheck:
     def __init__(self, pod: Pod, *, checksum: bool) -> None:
-        self._pod, self._routes, self._checksum = pod, pod.shells.enter_context(Routes(pod)), checksum
+        self._pod, self._rsync = pod, Rsync(pod, checksum=checksum)
         self._findings: dict[Shell, list[Finding]] = {shell: [] for shell in pod.everyone}
 
     def run(self) -> list[HostOutcome]:
@@ -125,23 +125,21 @@ class PodCheck:
         self._each(name, compare, reached)
 
     def _trees(self, others: list[Shell]) -> str:
-        pod = self._pod
-        trees = find_trees(pod)
-        rsync = Rsync(self._routes, pod.main, trees.folders, pod.settings.exclude, checksum=self._checksum)
-        self._each("trees", lambda shell: self._compare(shell, trees, rsync), others if trees.folders else [])
+        trees = find_trees(self._pod)
+        self._each("trees", lambda shell: self._compare(shell, trees), others if trees.folders else [])
         if trees.doubts:
             raise _Warning(" ".join(trees.doubts), "Mend that, if the job needs it.")
         return ", ".join(trees.folders) or "none are synced"
 
-    def _compare(self, shell: Shell, trees: Trees, rsync: Rsync) -> str:
+    def _compare(self, shell: Shell, trees: Trees) -> str:
         difference = Difference()
         admit(shell, trees)
         try:
-            rsync.compare(shell, difference.add)
+            self._rsync.compare(shell, trees.folders, difference.add)
         except Failure as failure:
             raise self._refused_login(shell) or failure from None
         if difference.count:
-            fix = f"Run `hostagent pod.sync{' --checksum' * self._checksum}`."
+            fix = f"Run `hostagent pod.sync{' --checksum' * self._rsync.checksum}`."
             raise Failure(f"they differ in {difference}, such as {difference.paths[0].partition(' ')[2]}.", fix)
         try_venvs(shell, trees)
         return "they match" + ", and every virtual environment starts" * bool(trees.venvs)
@@ -151,7 +149,7 @@ class PodCheck:
         main = self._pod.main
         if shell is main:
             return None
-        ssh, name = self._routes.ssh(main, shell)
+        ssh, name = self._rsync.routes.ssh(main, shell)
         if not (tried := main.run(shlex.join([*ssh, name, "true"]))).code:
             return None
         fix = f"Check the way from {main.name} to {shell.name}."
@@ -185,8 +183,8 @@ class PodCheck:
             return ranks, None
         if refused := next(filter(None, pod.shells.each(self._refused_login, pod.others)), None):
             return ranks, refused
-        agent = f"{self._routes.folder_on(pod.main)}/login"
-        routes = {addresses[shell.name]: self._routes.ssh(pod.main, shell) for shell in pod.others}
+        agent = f"{self._rsync.routes.folder_on(pod.main)}/login"
+        routes = {addresses[shell.name]: self._rsync.routes.ssh(pod.main, shell) for shell in pod.others}
         cases = "".join(f'{ip}) shift; exec {shlex.join([*ssh, name])} "$@";;\n' for ip, (ssh, name) in routes.items())
         pod.main.must(f"cat >{agent}", f'case "$1" in\n{cases}esac\n'.encode())
         if self._launch(environment, plm_rsh_agent=f"sh {agent}", plm_rsh_no_tree_spawn="1")[1] is None:

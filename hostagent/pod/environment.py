@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..base.errors import Failure
 from . import vipu
-from .network import Network, resolve, survey
+from .network import Network, survey
 from .settings import Pod
 
 COUNT_GPUS = "ls -d /proc/driver/nvidia/gpus/* 2>/dev/null | grep . || nvidia-smi -L 2>/dev/null | grep '^GPU'"
@@ -47,23 +47,6 @@ def _line(defaults: Sequence[str], own: Sequence[str]) -> str:
     return " ".join([*map(_quoted, defaults), *(item if item.startswith("-") else _quoted(item) for item in own)])
 
 
-def _graphcore(pod: Pod, partition: str, network: Network, notes: list[str]) -> dict[str, str]:
-    host, port, state = vipu.server_of(pod.main, partition)
-    (addresses,) = resolve(pod.main, [host])
-    if not addresses:
-        raise Failure(f"the V-IPU server {host} does not resolve.", "Add it to DNS or /etc/hosts.")
-    if state.upper() not in ("", "ACTIVE"):
-        notes.append(f"the partition {partition} is {state}.")
-    on_main = addresses[0].is_loopback or addresses[0].is_unspecified
-    return {
-        "VIPU_PARTITION_NAME": partition,
-        "IPUOF_VIPU_API_PARTITION_ID": partition,
-        "IPUOF_VIPU_API_HOST": host,
-        **({"IPUOF_VIPU_API_PORT": port} if port else {}),
-        "VIPU_SERVER_IP": str(network.interface.address.ip if on_main else addresses[0]),
-    }
-
-
 def work_out(pod: Pod) -> Environment:
     """Only looks."""
     pod.reach(pod.main)
@@ -72,13 +55,13 @@ def work_out(pod: Pod) -> Environment:
     notes: list[str] = []
     variables: dict[str, str] = {}
     passed_on, cache = [], None
+    outside = ", ".join(host for host, address in network.addresses.items() if address not in subnet)
     # Open MPI reads only IPv4 subnets, and each host must have an address in one.
-    allowed = str(subnet) if subnet.version == 4 and not network.outside else network.interface.name
-    if network.outside:
-        outside = ", ".join(network.outside)
+    allowed = str(subnet) if subnet.version == 4 and not outside else network.interface.name
+    if outside:
         notes.append(f"outside {subnet}: {outside}. Every host needs an interface named {network.interface.name}.")
     if settings.vipu_partition:
-        variables |= _graphcore(pod, settings.vipu_partition, network, notes)
+        variables |= vipu.variables(pod.main, settings.vipu_partition, network, notes)
         cache = pod.path("exec_cache")
         passed_on += ["TF_CPP_VMODULE=poplar_compiler=0, poplar_executor=0"]
         passed_on += [*(f"{name}=WARN" for name in _GRAPHCORE_LOGS), "CPATH"]

@@ -28,10 +28,6 @@ class Network:
     # By host, the main one first.
     addresses: dict[str, Address]
 
-    @property
-    def outside(self) -> list[str]:
-        return [host for host, address in self.addresses.items() if address not in self.interface.address.network]
-
 
 def parse_addresses(text: str) -> list[Address]:
     """What `getent ahosts` printed, best first: IPv4 before IPv6, and Debian's 127.0.1.1 last."""

@@ -1,6 +1,5 @@
 """rsync between any two hosts of the pod."""
 
-import contextlib
 import re
 import shlex
 import threading
@@ -40,21 +39,13 @@ class Item:
     def is_new(self) -> bool:
         return b"+" in self.change
 
-    @property
-    def is_folder_time(self) -> bool:
-        """Any file that a job writes changes its folder's time, which is no difference that matters."""
-        return self.change == b".d..t......"
-
 
 def parse_item(folder: str, line: bytes) -> Item | None:
-    if not (match := _ITEM.fullmatch(line)):
+    """Any file that a job writes changes its folder's time, which is no difference that matters."""
+    if not (match := _ITEM.fullmatch(line)) or match[1] == b".d..t......":
         return None
     name = re.sub(rb"\\#([0-7]{3})", lambda code: bytes([int(code[1], 8)]), match[3])
     return Item(folder, match[1], int(match[2]), name)
-
-
-def bracketed(host: str) -> str:
-    return f"[{host}]" if ":" in host else host
 
 
 def _literal(folder: str) -> str:
@@ -62,15 +53,14 @@ def _literal(folder: str) -> str:
     return "/".join(re.sub(r"[*?[\]\\]", r"\\\g<0>", it) if re.search(r"[*?[]", it) else it for it in folder.split("/"))
 
 
-class Routes(contextlib.ExitStack):
+class Routes:
     """How one host logs in to another: with its own keys, and the host keys that this machine trusts."""
 
     def __init__(self, pod: Pod) -> None:
-        super().__init__()
         self._pod = pod
         self._folders: dict[Shell, str] = {}
         self._making = {shell: threading.Lock() for shell in pod.everyone}
-        self.callback(lambda: pod.shells.each(self._tidy, list(self._folders)))
+        pod.shells.callback(lambda: pod.shells.each(self._tidy, list(self._folders)))
 
     @cached_property
     def _known_hosts(self) -> bytes:
@@ -114,14 +104,10 @@ class Routes(contextlib.ExitStack):
         return ["ssh", *QUIET_SSH, *(f"-o{key}={value}" for key, value in options.items()), *login], settings.alias
 
 
-@dataclass(frozen=True)
 class Rsync:
-    routes: Routes
-    main: Shell
-    folders: Sequence[str]
-    exclude: Sequence[str] = ()
-    delete: bool = False
-    checksum: bool = False
+    def __init__(self, pod: Pod, *, checksum: bool, delete: bool = False) -> None:
+        self.routes, self.checksum, self._main = Routes(pod), checksum, pod.main
+        self._rules = [*["--delete"] * delete, *(f"--exclude={pattern}" for pattern in pod.settings.exclude)]
 
     def _run(
         self,
@@ -135,36 +121,31 @@ class Rsync:
         ssh, name = self.routes.ssh(*route)
         # rsync splits this command by its own rule: a quote is doubled.
         remote = " ".join("'" + word.replace("'", "''") + "'" for word in ssh)
-        ends = [f"{folder}/", f"{bracketed(name)}:{_literal(folder)}/"]
+        host = f"[{name}]" if ":" in name else name
+        ends = [f"{folder}/", f"{host}:{_literal(folder)}/"]
         argv = ["rsync", *_COPY, *["--checksum"] * self.checksum, "--rsh", remote, *options, *ends]
         done = route[0].run(f"exec {shlex.join(argv)}", data, timeout=None, on_output=hear)
         if done.code not in (0, _VANISHED):
             raise Failure(f"rsync failed: {done.complaint(2)}", "Mend that and run again: it resumes.")
 
-    @property
-    def _rules(self) -> list[str]:
-        return [*["--delete"] * self.delete, *(f"--exclude={pattern}" for pattern in self.exclude)]
-
-    def compare(self, receiver: Shell, hear: Callable[[Item], None]) -> None:
+    def compare(self, receiver: Shell, folders: Iterable[str], hear: Callable[[Item], None]) -> None:
         """Tell `hear` of all that differs from the main host, and change nothing."""
         options = [*self._rules, "--dry-run", "--8-bit-output", "--out-format=%i|%l|%n"]
-        for folder in self.folders:
-            self._run((self.main, receiver), folder, options, _listing(folder, hear))
+        for folder in folders:
+            self._run((self._main, receiver), folder, options, _listing(folder, hear))
 
-    def make(self, receiver: Shell, folders: Iterable[str]) -> None:
-        """A new folder stays private until the last pass gives it its mode."""
-        receiver.must(f"mkdir -p -m 700 {shlex.join(folders)}")
-
-    def finish(self, receiver: Shell, folder: str, progress: Callable[[int], None]) -> None:
-        """Everything that still differs, from the main host, which has the last word."""
-        self._run((self.main, receiver), folder, [*self._rules, "--info=progress2"], _counting(progress))
-
-    def pass_on(
-        self, route: tuple[Shell, Shell], folder: str, names: Iterable[bytes], progress: Callable[[int], None]
+    def copy(
+        self, route: tuple[Shell, Shell], folder: str, names: Iterable[bytes] | None, progress: Callable[[int], None]
     ) -> None:
-        """Only these files, so that nothing that the sender has besides can spread."""
-        listed = b"".join(b"./%s\0" % name for name in names)  # rsync takes a name that starts with # for a comment
-        self._run(route, folder, ["--files-from=-", "--from0", "--info=progress2"], _counting(progress), listed)
+        """Only these files, so that nothing that the sender has besides can spread. With None, all that differs."""
+
+        def hear(chunk: bytes) -> None:
+            for count in _PROGRESS.findall(chunk)[-1:]:
+                progress(int(count))
+
+        options = self._rules if names is None else ["--files-from=-", "--from0"]
+        listed = b"".join(b"./%s\0" % name for name in names or ())  # to rsync, a name that starts with # is a comment
+        self._run(route, folder, [*options, "--info=progress2"], hear, listed)
 
 
 def _listing(folder: str, hear: Callable[[Item], None]) -> Callable[[bytes], None]:
@@ -178,11 +159,3 @@ def _listing(folder: str, hear: Callable[[Item], None]) -> Callable[[bytes], Non
                 hear(item)
 
     return split
-
-
-def _counting(progress: Callable[[int], None]) -> Callable[[bytes], None]:
-    def hear(chunk: bytes) -> None:
-        for count in _PROGRESS.findall(chunk)[-1:]:
-            progress(int(count))
-
-    return hear

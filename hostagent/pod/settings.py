@@ -72,7 +72,8 @@ class Pod:
     @cached_property
     def _account(self) -> dict[str, str]:
         self.reach(self.main)
-        (said,) = self.shells.every(_ask_account, [self.main])
+        script = 'printf "%s\\n" "${USER:-$(id -un)}" "${HOME:-/}"'
+        (said,) = self.shells.every(lambda shell: shell.must(script).text, [self.main])
         return dict(zip(("USER", "HOME"), said.splitlines(), strict=True))
 
     def _expand(self, path: str) -> str:
@@ -91,7 +92,3 @@ class Pod:
         if path == "/":
             raise Failure(f"{show(written)} is the root folder.", "Name the folders that the job needs.")
         return path
-
-
-def _ask_account(shell: Shell) -> str:
-    return shell.must('printf "%s\\n" "${USER:-$(id -un)}" "${HOME:-/}"').text

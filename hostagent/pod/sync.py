@@ -15,7 +15,7 @@ from ..base.values import readable_bytes
 from ..engine.events import Change, Event, Note, Progress
 from ..engine.outcome import HostEnded, HostOutcome
 from ..fleet.shell import Shell
-from .rsync import Item, Routes, Rsync
+from .rsync import Item, Rsync
 from .settings import Pod
 from .swarm import Swarm, Transfer
 from .trees import Trees, admit, find_trees, try_venvs
@@ -44,8 +44,6 @@ class Difference:
     new_bytes: Counter[str] = field(default_factory=Counter)
 
     def add(self, item: Item) -> None:
-        if item.is_folder_time:
-            return
         self.folders.add(item.folder)
         if item.is_copied:
             self.files += 1
@@ -85,9 +83,7 @@ class Sync:
         self, pod: Pod, trees: Trees, watcher: Callable[[str, Event], None], *, delete: bool, checksum: bool
     ) -> None:
         self._pod, self._trees, self._watcher = pod, trees, watcher
-        self._rsync = Rsync(
-            pod.shells.enter_context(Routes(pod)), pod.main, trees.folders, pod.settings.exclude, delete, checksum
-        )
+        self._rsync = Rsync(pod, checksum=checksum, delete=delete)
         self._shells = {shell.name: shell for shell in pod.everyone}
         self._bits = {shell.name: 1 << number for number, shell in enumerate(pod.others)}
         # For each file, its size and a bit for each host that lacks it: one entry however many hosts there are.
@@ -102,8 +98,9 @@ class Sync:
     def run(self, *, dry: bool, relay: bool) -> list[HostOutcome]:
         pod = self._pod
         pod.shells.every(self._examine, pod.others, "Nothing was copied.")
-        behind = [shell for shell in pod.others if self._differences[shell.name].folders and not dry]
-        pod.shells.every(lambda it: self._rsync.make(it, self._differences[it.name].folders), behind)
+        behind = {it: folders for it in pod.others if (folders := self._differences[it.name].folders) and not dry}
+        # A new folder stays private until the last pass gives it its mode.
+        pod.shells.every(lambda it: it.must(f"mkdir -p -m 700 {shlex.join(behind[it])}"), list(behind))
         if relay and not dry and len(pod.others) > 1:
             self._spread()
         entries = pod.shells.each(lambda shell: self._finish(shell, dry), pod.others)
@@ -120,12 +117,12 @@ class Sync:
                     self._wanted[file] = item.size, self._wanted.get(file, (0, 0))[1] | bit
 
         self._watcher(shell.name, Progress("comparing"))
-        room = admit(shell, self._trees)
-        self._rsync.compare(shell, hear)
-        for folder in sorted(difference.folders & room.closed.keys()):
-            raise room.closed[folder]
-        for mount, free in set(room.free.values()):
-            needed = sum(difference.new_bytes[folder] for folder, (on, _) in room.free.items() if on == mount)
+        room, closed = admit(shell, self._trees)
+        self._rsync.compare(shell, self._trees.folders, hear)
+        for folder in sorted(difference.folders & closed):
+            raise Failure(f"{folder} differs, and cannot be written by this user.", "Ask its owner.")
+        for mount, free in set(room.values()):
+            needed = sum(difference.new_bytes[folder] for folder, (on, _) in room.items() if on == mount)
             if needed > free and needed - self._partly_there(shell) > free:
                 cause = f"the new files need {readable_bytes(needed)}, and {mount} has {readable_bytes(free)} free."
                 raise Failure(cause, "Free some space there.")
@@ -161,7 +158,7 @@ class Sync:
             route, bit = (self._shells[sender], self._shells[receiver]), self._bits[receiver]
             files = [file for file in pieces[transfer.piece] if self._wanted[file][1] & bit]
             for folder, own in itertools.groupby(files, key=lambda file: file[0]):
-                self._rsync.pass_on(route, folder, [name for _, name in own], self._meter(receiver, sender))
+                self._rsync.copy(route, folder, [name for _, name in own], self._meter(receiver, sender))
             self._received[receiver][sender] += sum(self._wanted[file][0] for file in files)
 
         swarm = Swarm(pod.main.name, lacking)
@@ -171,27 +168,27 @@ class Sync:
             self._notes[receiver].append(note)
             self._watcher(receiver, Note(note))
 
-    def _share(self, host: str, under_way: int) -> str:
-        whole = self._differences[host].size
-        done = min(self._received[host].total() + under_way, whole)
-        return f"{readable_bytes(done)} of {readable_bytes(whole)}, {done / max(whole, 1):.0%}"
-
     def _meter(self, host: str, sender: str) -> Callable[[int], None]:
-        def hear(count: int) -> None:
-            self._watcher(host, Progress(f"{self._share(host, count)}, from {sender}"))
+        def hear(under_way: int) -> None:
+            whole = self._differences[host].size
+            done = min(self._received[host].total() + under_way, whole)
+            share = f"{readable_bytes(done)} of {readable_bytes(whole)}, {done / max(whole, 1):.0%}"
+            self._watcher(host, Progress(f"{share}, from {sender}"))
             if time.monotonic() - self._told.setdefault(host, self._began) > _SECONDS_BETWEEN_LINES:
                 self._told[host] = time.monotonic()  # a log has no live view
-                self._watcher(host, Note(self._share(host, count)))
+                self._watcher(host, Note(share))
 
         return hear
 
     def _finish(self, shell: Shell, dry: bool) -> HostOutcome:
-        difference, received, error = self._differences[shell.name], self._received[shell.name], None
+        """The last pass is from the main host, which has the last word."""
+        difference, received = self._differences[shell.name], self._received[shell.name]
+        main, error = self._pod.main, None
         try:
             if difference.count and not dry:
                 for folder in sorted(difference.folders):
-                    self._rsync.finish(shell, folder, self._meter(shell.name, self._pod.main.name))
-                received[self._pod.main.name] += max(0, difference.size - received.total())
+                    self._rsync.copy((main, shell), folder, None, self._meter(shell.name, main.name))
+                received[main.name] += max(0, difference.size - received.total())
             if difference.count:
                 self._watcher(shell.name, Change(str(difference)))
             if not dry:

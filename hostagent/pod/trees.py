@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import Any
 
 from ..base.errors import Failure
 from ..fleet.shell import Shell
@@ -38,8 +37,6 @@ print(json.dumps({
 
 @dataclass(frozen=True)
 class Venv:
-    """As it is on the main host."""
-
     path: str
     kind: str
     base: str
@@ -50,31 +47,22 @@ class Venv:
 @dataclass(frozen=True)
 class Trees:
     folders: Sequence[str]
+    # As they are on the main host.
     venvs: Sequence[Venv]
     notes: Sequence[str]
     # What may keep a job from starting, although the folders match.
     doubts: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Room:
-    """What one host can take."""
-
-    # By folder: its file system, and the bytes free on it.
-    free: dict[str, tuple[str, int]]
-    # Folders that are there and cannot be written, which matters only if they differ.
-    closed: dict[str, Failure]
-
-
 def _holder(folders: Sequence[str], path: str) -> str | None:
     return next((folder for folder in folders if f"{path}/".startswith(f"{folder}/")), None)
 
 
-def _ask_venv(shell: Shell, path: str) -> dict[str, Any]:
+def _ask_venv(shell: Shell, path: str) -> Venv:
     done = shell.run(shlex.join([f"{path}/bin/python", "-IB", "-c", _ASK_VENV]))
     if done.code:
         raise Failure(f"the virtual environment {path} does not start: {done.complaint()}.")
-    return dict(json.loads(done.text.splitlines()[-1]))
+    return Venv(path, **json.loads(done.text.splitlines()[-1]))
 
 
 def find_trees(pod: Pod) -> Trees:
@@ -93,11 +81,11 @@ def find_trees(pod: Pod) -> Trees:
     found = pod.main.run(f'for it in {patterns}; do [ -f "$it" ] && printf "%s\\0" "${{it%/*}}"; done').text
     paths = [it for it in dict.fromkeys(found.split("\0")) if it and not _excluded(it, folders, pod.settings.exclude)]
     venvs, doubts = [], _links_out(pod.main, present, folders)
-    for path, answer in zip(paths, pod.shells.each(lambda path: _ask_venv(pod.main, path), paths), strict=True):
+    for answer in pod.shells.each(lambda path: _ask_venv(pod.main, path), paths):
         if isinstance(answer, Failure):
             doubts.append(f"on {pod.main.name} itself, {answer}")
         else:
-            venvs.append(Venv(path, **answer))
+            venvs.append(answer)
     return Trees(folders, venvs, notes, doubts)
 
 
@@ -120,8 +108,11 @@ def _excluded(venv: str, folders: Sequence[str], patterns: Sequence[str]) -> boo
     return any(path.match(it) for it in plain if it.strip("/.") for path in [marker, *marker.parents][:-1])
 
 
-def admit(shell: Shell, trees: Trees) -> Room:
-    """Refuse a host that cannot take the trees."""
+def admit(shell: Shell, trees: Trees) -> tuple[dict[str, tuple[str, int]], set[str]]:
+    """Refuse a host that cannot take the trees.
+
+    Gives each folder's file system with its free bytes, and the folders that are there and cannot be written.
+    """
     bases = {venv.base: venv for venv in trees.venvs if not _holder(trees.folders, venv.base)}
     script = f"""
         command -v rsync >/dev/null && echo yes || echo no
@@ -146,30 +137,30 @@ def admit(shell: Shell, trees: Trees) -> Room:
         raise Failure(f"a login script prints `{done.noise.strip()[:60]}`, which breaks rsync.", fix)
     if has_rsync != "yes":
         raise Failure("rsync is not installed.", "Install it there.")
-    room = Room({}, {})
+    room, closed = {}, set()
     for folder, line in zip(trees.folders, lines, strict=False):
         if line.startswith("!"):
             raise Failure(f"{folder} cannot be written: {line[1:]} is not a folder of this user's.", "Make it one.")
         if line == "?":
-            room.closed[folder] = Failure(f"{folder} differs, and cannot be written by this user.", "Ask its owner.")
+            closed.add(folder)
         if len(words := line.split(None, 5)) == 6 and words[3].isdecimal() and words[1] != "0":
-            room.free[folder] = words[5], int(words[3]) * 1024
+            room[folder] = words[5], int(words[3]) * 1024
     for venv, kind in zip(bases.values(), lines[len(trees.folders) :], strict=True):
         if kind != venv.kind:
             has = "it is not there" if kind == "none" else f"there it is {kind}"
             also = "" if venv.base_prefix in ("/usr", "/usr/local") else f", or add {venv.base_prefix} to `sync`"
             cause = f"the virtual environment {venv.path} needs {venv.base} ({venv.kind}), and {has}."
             raise Failure(cause, f"Install the same Python there{also}.")
-    return room
+    return room, closed
 
 
 def try_venvs(shell: Shell, trees: Trees) -> None:
     """Start each environment where it landed."""
     for venv in trees.venvs:
         there = _ask_venv(shell, venv.path)
-        if there["kind"] != venv.kind:
-            cause = f"the virtual environment {venv.path} runs Python {there['kind']}, not {venv.kind}."
+        if there.kind != venv.kind:
+            cause = f"the virtual environment {venv.path} runs Python {there.kind}, not {venv.kind}."
             raise Failure(cause, "Install the same Python there.")
-        if lacking := [path for path in venv.uses if path not in there["uses"]]:
+        if lacking := [path for path in venv.uses if path not in there.uses]:
             cause = f"the virtual environment {venv.path} uses {lacking[0]}, which this host lacks."
             raise Failure(cause, "Add its folder to `sync`.")

@@ -4,6 +4,7 @@ import re
 
 from ..base.errors import Failure, nearest
 from ..fleet.shell import Shell
+from .network import Network, resolve
 
 
 def parse_server(text: str) -> tuple[str, str | None]:
@@ -35,10 +36,21 @@ def _ask(main: Shell, arguments: str) -> str:
     return done.text
 
 
-def server_of(main: Shell, partition: str) -> tuple[str, str | None, str]:
-    """The server's host and port, and the partition's state."""
+def variables(main: Shell, partition: str, network: Network, notes: list[str]) -> dict[str, str]:
     host, port = parse_server(_ask(main, "--server-version"))
     partitions = parse_partitions(_ask(main, "list partitions"))
     if partition not in partitions:
         raise Failure(f"there is no partition `{partition}`.", nearest(partition, partitions))
-    return host, port, partitions[partition]
+    (addresses,) = resolve(main, [host])
+    if not addresses:
+        raise Failure(f"the V-IPU server {host} does not resolve.", "Add it to DNS or /etc/hosts.")
+    if (state := partitions[partition]).upper() not in ("", "ACTIVE"):
+        notes.append(f"the partition {partition} is {state}.")
+    on_main = addresses[0].is_loopback or addresses[0].is_unspecified
+    return {
+        "VIPU_PARTITION_NAME": partition,
+        "IPUOF_VIPU_API_PARTITION_ID": partition,
+        "IPUOF_VIPU_API_HOST": host,
+        **({"IPUOF_VIPU_API_PORT": port} if port else {}),
+        "VIPU_SERVER_IP": str(network.interface.address.ip if on_main else addresses[0]),
+    }

@@ -8,12 +8,12 @@ from typing import Any
 
 from ...base.errors import Failure
 from ...config.inventory import Target
+from ...fleet.shell import Shell
 from ..backend import Attempt, Hopeless, Setting, Submission
 from ..jobs import Job
 from ..spec import Machine
-from .spool import Spool, SpoolBackend
+from .spool import SpoolBackend, by_host
 
-HERE = "local"
 _LOST = "its worker is gone: the host restarted, or the worker was killed"
 _PATIENCE_SECONDS = 300
 
@@ -25,15 +25,6 @@ class Local(SpoolBackend):
         super().__init__(setting)
         self._silent_since: dict[str, float] = {}
 
-    def hosts_of(self, machine: Machine) -> list[str]:
-        return [HERE]
-
-    def spool_on(self, host: str) -> Spool:
-        return self.spool(self.setting.shells.of(Target(HERE)))
-
-    def spools(self) -> dict[str, Spool]:
-        return {host: self.spool_on(host) for machine in self.spec.machines for host in self.hosts_of(machine)}
-
     def group(self, jobs: Sequence[Job]) -> Iterator[list[tuple[Job, dict[str, Any]]]]:
         """Dealt out beforehand, so that the hosts go on when this machine sleeps."""
         choices = {id(machine): self.hosts_of(machine) for machine in self.spec.machines}
@@ -44,21 +35,21 @@ class Local(SpoolBackend):
             load[host] += 1
             shares.setdefault(host, []).append(job)
         for host, share in shares.items():
-            handle = {"host": host, "batch": self.new_batch()}
+            handle = self.new_batch(host)
             yield [(job, handle) for job in share]
 
     def submit(self, group: Submission) -> list[Attempt]:
-        self.spool_on(group[0][1].handle["host"]).ask("start", **self.request(group))
+        self.hand_over("start", group)
         return [replace(attempt, state="queued") for _, attempt in group]
 
     def poll(self, attempts: Sequence[Attempt]) -> list[Attempt]:
-        pairs, updated = self.by_spool(attempts), []
-        answers = self.setting.shells.each(lambda pair: pair[0].poll(pair[1]), pairs)
-        for (spool, own), answer in zip(pairs, answers, strict=True):
+        shares, updated = by_host(attempts), []
+        answers = self.setting.shells.each(lambda host: self.look(host, shares[host]), shares)
+        for (host, own), answer in zip(shares.items(), answers, strict=True):
             if isinstance(answer, Failure):
-                self._bear_with(spool.shell.name, answer)
+                self._bear_with(host, answer)
             else:
-                self._silent_since.pop(spool.shell.name, None)
+                self._silent_since.pop(host, None)
                 updated += [_as_seen(attempt, *answer) for attempt in own]
         return updated
 
@@ -99,7 +90,7 @@ class Ssh(Local):
         options |= {each.name: list(each.ssh_options) for each in targets if each.ssh_options or each.name in options}
         return [target.name for target in targets]
 
-    def spool_on(self, host: str) -> Spool:
+    def shell_on(self, host: str) -> Shell:
         memory = self.setting.memory
         options = tuple(memory.get("ssh_options", {}).get(host, ()))
-        return self.spool(self.setting.shells.of(replace(Target(host, *memory["hosts"][host]), ssh_options=options)))
+        return self.setting.shells.of(replace(Target(host, *memory["hosts"][host]), ssh_options=options))

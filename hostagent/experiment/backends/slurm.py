@@ -9,11 +9,11 @@ from typing import Any
 
 from ...base.errors import Failure, nearest
 from ...config.inventory import Target
+from ...fleet.shell import Shell
 from ..backend import Attempt, Resource, Setting, Submission, chunks
 from ..jobs import Job
 from ..spec import MIB, Machine, read_table
-from .hosts import HERE
-from .spool import Spool, SpoolBackend, shell_path
+from .spool import HERE, SpoolBackend, batches_of, shell_path
 
 # Every task reads its whole batch, so arrays stay small even where Slurm allows more.
 _LARGEST_ARRAY = 1000
@@ -42,14 +42,14 @@ class Slurm(SpoolBackend):
         logins = setting.inventory.select([own.login]) if own.login else [Target(HERE)]
         if len(logins) != 1:
             raise Failure(f"[experiment.slurm] `login` names {len(logins)} hosts.", "Name one.")
-        self._shell = setting.shells.of(logins[0])
+        self._shell, self.parent = setting.shells.of(logins[0]), own.folder
         self._array_size = _LARGEST_ARRAY
 
-    def spool_on(self, host: str) -> Spool:
-        return self.spool(self._shell, self._own.folder)
+    def hosts_of(self, machine: Machine) -> list[str]:
+        return [self._shell.name]
 
-    def spools(self) -> dict[str, Spool]:
-        return {self._shell.name: self.spool_on(self._shell.name)}
+    def shell_on(self, host: str) -> Shell:
+        return self._shell
 
     def resources(self) -> list[Resource]:
         arrays = [Resource("job array", " ".join([it.label, *self._options(it)])) for it in self.spec.machines]
@@ -102,16 +102,16 @@ class Slurm(SpoolBackend):
     def group(self, jobs: Sequence[Job]) -> Iterator[list[tuple[Job, dict[str, Any]]]]:
         for machine in self.spec.machines:
             for array in chunks([job for job in jobs if job.machine is machine], self._array_size):
-                handle = {"host": self._shell.name, "batch": self.new_batch()}
+                handle = self.new_batch(self._shell.name)
                 yield [(job, handle | {"index": index}) for index, job in enumerate(array)]
 
     def submit(self, group: Submission) -> list[Attempt]:
-        spool, request = self.spool_on(self._shell.name), self.request(group)
-        spool.ask("store", **request)
+        self.hand_over("store", group)
+        name = group[0][1].handle["batch"]
         array = f"--array=0-{len(group) - 1}{f'%{self.spec.parallel}' if self.spec.parallel else ''}"
-        options = [f"--job-name={request['name']}", array, "--no-requeue", *self._options(group[0][0].machine)]
+        options = [f"--job-name={name}", array, "--no-requeue", *self._options(group[0][0].machine)]
         # Slurm reads % and \ in an output file's whole path as patterns, and starts in /tmp where a folder is missing.
-        where, name = f"--chdir={shell_path(spool.folder)} --output=/dev/null", request["name"]
+        where = f"--chdir={shell_path(self.folder_on(self._shell))} --output=/dev/null"
         script = f"#!/bin/sh\n[ -e batches/{name} ] && exec python3 -I runner.py array-task {name} >>slurm.log 2>&1\n"
         said = self._slurm(f"sbatch --parsable {where} {shlex.join(options)}", script.encode())
         number = said.splitlines()[-1].partition(";")[0]
@@ -119,20 +119,17 @@ class Slurm(SpoolBackend):
             replace(it, state="queued", handle={**it.handle, "id": f"{number}_{it.handle['index']}"}) for _, it in group
         ]
 
-    def _names(self, attempts: Sequence[Attempt]) -> list[str]:
-        return sorted({attempt.handle["batch"] for attempt in attempts})
-
     def poll(self, attempts: Sequence[Attempt]) -> list[Attempt]:
         """Arrays are found by name, which is saved before sbatch runs. Slurm first: it forgets ended jobs."""
-        asked = f"squeue --all --noheader --array --states=all --name={','.join(self._names(attempts))}"
+        asked = f"squeue --all --noheader --array --states=all --name={','.join(batches_of(attempts))}"
         rows = [line.split("|", 3) for line in self._slurm(f"{asked} --format='%j|%K|%T|%r'").splitlines()]
         queue = {(row[0], row[1]): (row[2], row[3]) for row in rows if len(row) == 4}
-        _, begun = self.spool_on(self._shell.name).poll(attempts)
+        _, begun = self.look(self._shell.name, attempts)
         return [_as_seen(it, queue.get((it.handle["batch"], str(it.handle["index"]))), begun) for it in attempts]
 
     def stop(self, attempts: Sequence[Attempt]) -> None:
         super().stop(attempts)
-        for name in self._names(attempts):
+        for name in batches_of(attempts):
             self._slurm(f"scancel --name={name}")
 
 

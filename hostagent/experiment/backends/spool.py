@@ -5,16 +5,18 @@ import json
 import secrets
 import shlex
 import sys
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...base.errors import Failure
+from ...base.errors import Failure, failures_at
+from ...config.inventory import Target
 from ...fleet.shell import Shell
 from ..backend import LARGEST_RESULT, Attempt, Backend, Resource, Submission, own_variables
 from ..jobs import Job, command_line, digest
+from ..spec import Machine
 
+HERE = "local"
 LARGEST_LOG = 16 << 20
 # On this machine, jobs find the `hostagent` that started them.
 _OWN_PYTHON = f'PATH="$PATH":{shlex.quote(str(Path(sys.executable).parent))} {shlex.quote(sys.executable)}'
@@ -24,122 +26,128 @@ def shell_path(path: str) -> str:
     return f'"$HOME"{shlex.quote(path[1:] or "/")}' if path == "~" or path.startswith("~/") else shlex.quote(path)
 
 
-class Spool:
-    def __init__(self, shell: Shell, folder: str, cwd: str) -> None:
-        self.shell, self.folder, self.cwd = shell, folder, cwd
-        self._quoted = shell_path(folder)
+def batches_of(attempts: Sequence[Attempt]) -> list[str]:
+    return sorted({attempt.handle["batch"] for attempt in attempts})
 
-    def check(self) -> None:
-        if not self.shell.is_local:
-            self.shell.connect()
-            if self.shell.run("python3 -c 'import sys; sys.exit(sys.version_info < (3, 8))'").code:
-                raise Failure("it has no python3, version 3.8 or newer.", "Install one.")
-        if self.shell.run(f"test -d {shell_path(self.cwd)}").code:
-            raise Failure(f"there is no folder {self.cwd}.", "Make it, or mend `cwd`.")
 
-    def create(self) -> None:
-        draft = f"runner.{secrets.token_hex(4)}"  # hosts may share their home folder
-        script = f"mkdir -p {self._quoted} && cd {self._quoted} && cat >{draft} && mv {draft} runner.py"
-        self.shell.must(script, Path(__file__).with_name("runner.py").read_bytes())
-
-    def ask(self, verb: str, **request: Any) -> Any:
-        """None if the folder is gone."""
-        python, runner = _OWN_PYTHON if self.shell.is_local else "python3", f"{self._quoted}/runner.py"
-        script = f"if [ -e {runner} ]; then {python} -I {runner} {verb}; else echo null; fi"
-        try:
-            return json.loads(self.shell.must(script, json.dumps(request).encode()).data)
-        except Failure as failure:
-            raise failure.at(self.shell.name) from None
-
-    def poll(self, attempts: Sequence[Attempt]) -> tuple[set[str], dict[str, Any]]:
-        """The batches whose worker lives, and for each attempt that has begun, its outcome or None."""
-        batches = sorted({attempt.handle["batch"] for attempt in attempts})
-        seen = self.ask("look", batches=batches, ids=[attempt.id for attempt in attempts])
-        return (set(seen["alive"]), seen["begun"]) if seen else (set(), {})
-
-    def read(self, attempts: Sequence[Attempt], file: str, most: int) -> Iterator[tuple[Attempt, bytes]]:
-        left = {attempt.id: attempt for attempt in attempts}
-        while left and (found := self.ask("read", ids=list(left), file=file, most=most)):
-            for name, data in found.items():
-                attempt = left.pop(name)
-                if data is not None:
-                    yield attempt, base64.b64decode(data)
-
-    def remove(self, dry: bool) -> bool:
-        if self.shell.run(f"test -e {self._quoted}/runner.py").code:
-            return False
-        if not dry:
-            self.shell.must(f"rm -rf {self._quoted}")
-        return True
+def by_host(attempts: Sequence[Attempt]) -> dict[str, list[Attempt]]:
+    found: dict[str, list[Attempt]] = {}
+    for attempt in attempts:
+        found.setdefault(attempt.handle["host"], []).append(attempt)
+    return found
 
 
 class SpoolBackend(Backend):
-    @abstractmethod
-    def spools(self) -> dict[str, Spool]:
-        """By host: those that the jobs go to."""
+    """It works on this machine, unless a subclass names other hosts."""
 
-    @abstractmethod
-    def spool_on(self, host: str) -> Spool: ...
+    # Where the user wants the folder.
+    parent: str | None = None
 
-    def spool(self, shell: Shell, parent: str | None = None) -> Spool:
-        setting, cwd = self.setting, self.spec.cwd
-        own = f"{parent or '~/.hostagent/spool'}/{self.spec.name}-{setting.token}"
-        folder = str(setting.folder / "spool") if shell.is_local and not parent else own
+    def hosts_of(self, machine: Machine) -> list[str]:
+        return [HERE]
+
+    def shell_on(self, host: str) -> Shell:
+        return self.setting.shells.of(Target(HERE))
+
+    def _shells(self) -> list[Shell]:
+        hosts = dict.fromkeys(host for machine in self.spec.machines for host in self.hosts_of(machine))
+        return list(map(self.shell_on, hosts))
+
+    def folder_on(self, shell: Shell) -> str:
+        if shell.is_local and not self.parent:
+            return str(self.setting.folder / "spool")
+        return f"{self.parent or '~/.hostagent/spool'}/{self.spec.name}-{self.setting.token}"
+
+    def _cwd_on(self, shell: Shell) -> str:
+        cwd = self.spec.cwd or ""
         if shell.is_local:
-            return Spool(shell, folder, str(setting.config_folder / Path(cwd or ".").expanduser()))
-        return Spool(shell, folder, cwd if cwd and cwd.startswith(("/", "~")) else f"~/{cwd or ''}")
+            return str(self.setting.config_folder / Path(cwd).expanduser())
+        return cwd if cwd.startswith(("/", "~")) else f"~/{cwd}"
+
+    def ask(self, host: str, verb: str, **request: Any) -> Any:
+        """The runner's answer, or None if the folder is gone."""
+        shell = self.shell_on(host)
+        python, runner = _OWN_PYTHON if shell.is_local else "python3", f"{shell_path(self.folder_on(shell))}/runner.py"
+        script = f"if [ -e {runner} ]; then {python} -I {runner} {verb}; else echo null; fi"
+        with failures_at(shell.name):
+            return json.loads(shell.must(script, json.dumps(request).encode()).data)
 
     def resources(self) -> list[Resource]:
-        return [Resource("folder", f"{host}:{spool.folder}") for host, spool in self.spools().items()]
+        return [Resource("folder", f"{shell.name}:{self.folder_on(shell)}") for shell in self._shells()]
 
     def check(self, jobs: Sequence[Job]) -> None:
-        spools = self.spools()
-        shells = [spool.shell for spool in spools.values()]
-        self.setting.shells.every(lambda shell: spools[shell.name].check(), shells, "Nothing was submitted.")
-        self.setting.memory["used"] = sorted({*self.setting.memory.get("used", ()), *spools})
+        shells, memory = self._shells(), self.setting.memory
+        self.setting.shells.every(self._check_on, shells, "Nothing was submitted.")
+        memory["used"] = sorted({*memory.get("used", ()), *(shell.name for shell in shells)})
+
+    def _check_on(self, shell: Shell) -> None:
+        if not shell.is_local:
+            shell.connect()
+            if shell.run("python3 -c 'import sys; sys.exit(sys.version_info < (3, 8))'").code:
+                raise Failure("it has no python3, version 3.8 or newer.", "Install one.")
+        if shell.run(f"test -d {shell_path(cwd := self._cwd_on(shell))}").code:
+            raise Failure(f"there is no folder {cwd}.", "Make it, or mend `cwd`.")
 
     def create(self) -> None:
-        spools = self.spools()
-        self.setting.shells.every(lambda shell: spools[shell.name].create(), [it.shell for it in spools.values()])
+        self.setting.shells.every(self._create_on, self._shells())
 
-    def new_batch(self) -> str:
-        return f"{self.spec.name}-{secrets.token_hex(5)}"
+    def _create_on(self, shell: Shell) -> None:
+        folder = shell_path(self.folder_on(shell))
+        draft = f"runner.{secrets.token_hex(4)}"  # hosts may share their home folder
+        script = f"mkdir -p {folder} && cd {folder} && cat >{draft} && mv {draft} runner.py"
+        shell.must(script, Path(__file__).with_name("runner.py").read_bytes())
 
-    def request(self, group: Submission) -> dict[str, Any]:
+    def new_batch(self, host: str) -> dict[str, Any]:
+        """The handle that its jobs share."""
+        return {"host": host, "batch": f"{self.spec.name}-{secrets.token_hex(5)}"}
+
+    def hand_over(self, verb: str, group: Submission) -> None:
         handle = group[0][1].handle
-        return {
-            "name": handle["batch"],
-            "queue": digest(handle["host"], 8),  # each host has its own, also where they share this folder
-            "argv": command_line(self.spec),
-            "cwd": self.spool_on(handle["host"]).cwd,
-            "timeout": self.spec.timeout,
-            "parallel": self.spec.parallel or 1,
-            "tasks": [{"id": it.id, "env": {**job.env, **own_variables(self.spec, it)}} for job, it in group],
-        }
+        self.ask(
+            handle["host"],
+            verb,
+            name=handle["batch"],
+            queue=digest(handle["host"], 8),  # each host has its own, also where they share this folder
+            argv=command_line(self.spec),
+            cwd=self._cwd_on(self.shell_on(handle["host"])),
+            timeout=self.spec.timeout,
+            parallel=self.spec.parallel or 1,
+            tasks=[{"id": it.id, "env": {**job.env, **own_variables(self.spec, it)}} for job, it in group],
+        )
 
-    def by_spool(self, attempts: Sequence[Attempt]) -> list[tuple[Spool, list[Attempt]]]:
-        by_host: dict[str, list[Attempt]] = {}
-        for attempt in attempts:
-            by_host.setdefault(attempt.handle["host"], []).append(attempt)
-        return [(self.spool_on(host), own) for host, own in by_host.items()]
+    def look(self, host: str, attempts: Sequence[Attempt]) -> tuple[set[str], dict[str, Any]]:
+        """The batches whose worker lives, and for each attempt that has begun, its outcome or None."""
+        seen = self.ask(host, "look", batches=batches_of(attempts), ids=[attempt.id for attempt in attempts])
+        return (set(seen["alive"]), seen["begun"]) if seen else (set(), {})
 
     def stop(self, attempts: Sequence[Attempt]) -> None:
-        def stop(pair: tuple[Spool, list[Attempt]]) -> None:
-            pair[0].ask("stop", ids=[attempt.id for attempt in pair[1]])
-
-        answers = self.setting.shells.each(stop, self.by_spool(attempts))
+        shares = by_host(attempts)
+        answers = self.setting.shells.each(lambda on: self.ask(on, "stop", ids=[it.id for it in shares[on]]), shares)
         if failures := [str(answer) for answer in answers if answer]:
             raise Failure("\n".join(failures), "The jobs on the other hosts were told to stop.")
 
+    def _read(self, attempts: Sequence[Attempt], file: str, most: int) -> Iterator[tuple[Attempt, bytes]]:
+        for host, own in by_host(attempts).items():
+            left = {attempt.id: attempt for attempt in own}
+            while left and (found := self.ask(host, "read", ids=list(left), file=file, most=most)):
+                for name, data in found.items():
+                    attempt = left.pop(name)
+                    if data is not None:
+                        yield attempt, base64.b64decode(data)
+
     def results(self, attempts: Sequence[Attempt]) -> Iterator[tuple[Attempt, bytes]]:
-        for spool, own in self.by_spool(attempts):
-            yield from spool.read(own, "result", LARGEST_RESULT + 1)
+        return self._read(attempts, "result", LARGEST_RESULT + 1)
 
     def logs(self, attempts: Sequence[Attempt]) -> Iterator[tuple[Attempt, bytes]]:
         used = self.setting.memory.get("used", ())  # the journal also has the jobs of earlier back ends
-        for spool, own in self.by_spool([it for it in attempts if it.handle.get("host") in used]):
-            yield from spool.read(own, "log", LARGEST_LOG)
+        return self._read([it for it in attempts if it.handle.get("host") in used], "log", LARGEST_LOG)
 
     def remove(self, *, results: bool, dry: bool) -> list[Resource]:
-        spools = {host: self.spool_on(host) for host in self.setting.memory.get("used", ())}
-        return [Resource("folder", f"{host}:{spool.folder}") for host, spool in spools.items() if spool.remove(dry)]
+        removed = []
+        for host in self.setting.memory.get("used", ()):
+            folder = self.folder_on(shell := self.shell_on(host))
+            if not shell.run(f"test -e {shell_path(folder)}/runner.py").code:
+                removed.append(Resource("folder", f"{host}:{folder}"))
+                if not dry:
+                    shell.must(f"rm -rf {shell_path(folder)}")
+        return removed

@@ -1,10 +1,8 @@
 """A worker that is a systemd unit, and lets its jobs finish when it is told to stop."""
 
 import os
-from pathlib import Path
 from typing import Literal
 
-from ...base.sysfs import read_line
 from ...system import commands
 from ...system.files import Files
 from .. import holds
@@ -80,8 +78,3 @@ class UnitWorker(Worker):
     def lost_work(self) -> str | None:
         killed = show(self.unit)["Result"] == "timeout"
         return "was killed in a build, after its `stop_timeout`. Raise that for longer builds." if killed else None
-
-
-def has_children(pid: str) -> bool:
-    stats = (read_line(path).rpartition(")")[2].split() for path in Path("/proc").glob("[0-9]*/stat"))
-    return pid != "0" and any(stat[1:2] == [pid] and stat[0] != "Z" for stat in stats)

@@ -1,11 +1,13 @@
 """Buildbot's workers: their units, and the marks that say when one may start."""
 
 import re
+from pathlib import Path
 
+from ...base.sysfs import read_line
 from ...system.files import Files
 from ..holds import UNITS
 from . import Worker
-from ._unit import UnitWorker, has_children, show
+from ._unit import UnitWorker, show
 
 
 class Buildbot(UnitWorker):
@@ -20,7 +22,8 @@ class Buildbot(UnitWorker):
 
     def has_job(self, pid: str) -> bool | None:
         """It looks idle between two steps of a build. Only a drain, which the master sees, is sure."""
-        return has_children(pid)
+        stats = (read_line(path).rpartition(")")[2].split() for path in Path("/proc").glob("[0-9]*/stat"))
+        return pid != "0" and any(stat[1:2] == [pid] and stat[0] != "Z" for stat in stats)
 
     def ready(self) -> bool:
         return history(self.unit, show(self.unit)["InvocationID"])[-1:] == ["ready"]
@@ -37,11 +40,8 @@ def history(unit: str, invocation: str) -> list[str]:
 
 
 def unit_name(worker: str) -> str:
-    safe = (
-        chr(byte) if (chr(byte).isalnum() and byte < 128) or byte in b"_.-" else f"_{byte:02x}"
-        for byte in worker.encode()
-    )
-    return f"hostagent-worker-{''.join(safe)}.service"
+    safe = re.sub(rb"[^\w.-]", lambda byte: b"_%02x" % ord(byte[0]), worker.encode())
+    return f"hostagent-worker-{safe.decode()}.service"
 
 
 def installed() -> list[str]:

@@ -1,15 +1,13 @@
 """boto3's clients, with errors that name their fix."""
 
 import contextlib
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
 from ....base.errors import Failure
 from ...backend import Hopeless
 
-_WAIT_SECONDS = 900
 _CREDENTIALS = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE."
 _BAD_CREDENTIALS = (
     "ExpiredToken",
@@ -23,11 +21,9 @@ _BAD_CREDENTIALS = (
 class Refused(Failure):
     """AWS answered with an error."""
 
-    code = ""
-
 
 @contextlib.contextmanager
-def _explained(what: str) -> Iterator[None]:
+def _explained(what: str, unless: Collection[str] = ()) -> Iterator[None]:
     from botocore import exceptions
 
     try:
@@ -36,10 +32,9 @@ def _explained(what: str) -> Iterator[None]:
         code, message = (error.response.get("Error", {}).get(key, "") for key in ("Code", "Message"))
         if code.startswith(_BAD_CREDENTIALS):
             raise Hopeless(f"AWS refused the credentials: {message}", _CREDENTIALS) from None
-        denied = "Denied" in code or "Unauthorized" in code
-        refused = Refused(f"AWS refused {what}: {message} ({code}).", "Allow that in your IAM policy." * denied)
-        refused.code = code
-        raise refused from None
+        if code not in unless:
+            fix = "Allow that in your IAM policy." if "Denied" in code or "Unauthorized" in code else ""
+            raise Refused(f"AWS refused {what}: {message} ({code}).", fix) from None
     except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
         raise Hopeless("there are no AWS credentials.", _CREDENTIALS) from None
     except exceptions.BotoCoreError as error:
@@ -74,12 +69,8 @@ class Account:
     def call(self, action: str, unless: Any = (), once: Any = False, **request: Any) -> Any:
         """`action` is such as "batch.submit_job". An error code in `unless` gives None."""
         service, _, operation = action.partition(".")
-        try:
-            with _explained(action):
-                return getattr(self.client(service, once=once), operation)(**request)
-        except Refused as refused:
-            if refused.code not in unless:
-                raise
+        with _explained(action, unless):
+            return getattr(self.client(service, once=once), operation)(**request)
         return None
 
     def every(self, action: str, key: str, **request: Any) -> Iterator[Any]:
@@ -105,11 +96,3 @@ class Account:
     @property
     def partition(self) -> str:
         return self._identity[1]
-
-
-def wait_until(done: Callable[[], object], what: str) -> None:
-    began = time.monotonic()
-    while not done():
-        if (waited := time.monotonic() - began) > _WAIT_SECONDS:
-            raise Failure(f"after {_WAIT_SECONDS} s, AWS has still not {what}.", "Run the same command again later.")
-        time.sleep(min(1 + waited / 10, 10))

@@ -36,6 +36,7 @@ class AwsBatch(Backend):
     def __init__(self, setting: Setting) -> None:
         super().__init__(setting)
         self._layout = Layout(self.spec)
+        self._prefix = f"{self.spec.name}/{setting.token}/"
         self._definitions: dict[int, str] = {}
         self._first_sought = math.inf
 
@@ -109,9 +110,6 @@ class AwsBatch(Backend):
     def _name(self, attempt: Attempt) -> str:
         return f"{attempt.id}-{self.setting.token}"
 
-    def _key(self, attempt: Attempt) -> str:
-        return f"{self.spec.name}/{self.setting.token}/{attempt.id}"
-
     def submit(self, group: Submission) -> list[Attempt]:
         self.account.client("batch", once=True)  # a session is not safe to share between threads
         with ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -119,7 +117,7 @@ class AwsBatch(Backend):
 
     def _submit_one(self, job: Job, attempt: Attempt) -> Attempt:
         """SubmitJob is not idempotent, so it is sent again only when AWS has said that it did not take it."""
-        url = f"s3://{attempt.handle['bucket']}/{self._key(attempt)}"
+        url = f"s3://{attempt.handle['bucket']}/{self._prefix}{attempt.id}"
         own = {"HOSTAGENT_RESULT": _RESULT_FILE, "HOSTAGENT_RESULT_URL": url, **own_variables(self.spec, attempt)}
         env = {"S3_BUCKET_NAME": attempt.handle["bucket"], **job.env, **own}
         send = partial(
@@ -143,14 +141,11 @@ class AwsBatch(Backend):
         """A job whose id was never saved is found by its name. With a filter, AWS lists jobs in every state."""
         if "id" in attempt.handle:
             return attempt
-        request = {
-            "jobQueue": attempt.handle["queue"],
-            "filters": [{"name": "JOB_NAME", "values": [self._name(attempt)]}],
-        }
+        queue, named = attempt.handle["queue"], [{"name": "JOB_NAME", "values": [self._name(attempt)]}]
         self._first_sought = min(self._first_sought, time.time())
         listed = min(self._first_sought, attempt.handle["sent"] + _LONGEST_SUBMISSION) + LISTING_SECONDS
         for pause in max(0, listed - time.time()), 0:
-            for found in self.account.every("batch.list_jobs", "jobSummaryList", **request):
+            for found in self.account.every("batch.list_jobs", "jobSummaryList", jobQueue=queue, filters=named):
                 return replace(attempt, state="queued", handle={**attempt.handle, "id": found["jobId"]})
             if not pause:
                 break
@@ -159,12 +154,9 @@ class AwsBatch(Backend):
 
     def poll(self, attempts: Sequence[Attempt]) -> list[Attempt]:
         attempts = list(map(self._recover, attempts))
-        ids = [attempt.handle["id"] for attempt in attempts if "id" in attempt.handle]
-        jobs = {
-            it["jobId"]: it
-            for some in chunks(ids, 100)
-            for it in self.account.call("batch.describe_jobs", jobs=some)["jobs"]
-        }
+        jobs: dict[str, Any] = {}
+        for some in chunks([attempt.handle["id"] for attempt in attempts if "id" in attempt.handle], 100):
+            jobs |= {it["jobId"]: it for it in self.account.call("batch.describe_jobs", jobs=some)["jobs"]}
         return [_as_seen(it, jobs.get(it.handle["id"])) if "id" in it.handle else it for it in attempts]
 
     def check_progress(self) -> None:
@@ -180,7 +172,7 @@ class AwsBatch(Backend):
 
     def results(self, attempts: Sequence[Attempt]) -> Iterator[tuple[Attempt, bytes]]:
         def fetch(attempt: Attempt) -> bytes | None:
-            return self.account.download(attempt.handle["bucket"], self._key(attempt), LARGEST_RESULT + 1)
+            return self.account.download(attempt.handle["bucket"], self._prefix + attempt.id, LARGEST_RESULT + 1)
 
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             for some in chunks(attempts, 4 * _AT_ONCE):
@@ -202,9 +194,7 @@ class AwsBatch(Backend):
 
     def remove(self, *, results: bool, dry: bool) -> list[Resource]:
         removed = self._compute.remove(dry) + self._access.remove_roles(dry)
-        return removed + (
-            self._access.remove_results(f"{self.spec.name}/{self.setting.token}/", dry) if results else []
-        )
+        return removed + (self._access.remove_results(self._prefix, dry) if results else [])
 
 
 def _pairs(env: Any) -> list[dict[str, str]]:

@@ -1,8 +1,9 @@
 """Compute environments, queues and job definitions."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ....base.errors import Failure
@@ -10,9 +11,10 @@ from ...backend import Hopeless, Resource
 from ...jobs import digest
 from ...spec import Machine
 from .access import Access, not_ours
-from .account import Account, wait_until
+from .account import Account
 from .settings import TAG, Layout, present
 
+_WAIT_SECONDS = 900
 _DIGEST_TAG = "hostagent:digest"
 _NEURON_AMI = "/aws/service/ecs/optimized-ami/amazon-linux-2023/neuron/recommended/image_id"
 # Without this, a job that fits no instance stays RUNNABLE for ever.
@@ -34,6 +36,16 @@ class Kind:
 
 QUEUE = Kind("job queue", "job_queue", "jobQueue")
 ENVIRONMENT = Kind("compute environment", "compute_environment", "computeEnvironment")
+
+
+def _await(look: Callable[[], Any], statuses: tuple[str, ...], what: str) -> Any:
+    """What `look` finds, once that has one of the statuses. Nothing found counts as DELETED."""
+    began = time.monotonic()
+    while (found.get("status") if (found := look()) else "DELETED") not in statuses:
+        if (waited := time.monotonic() - began) > _WAIT_SECONDS:
+            raise Failure(f"after {_WAIT_SECONDS} s, AWS has still not {what}.", "Run the same command again later.")
+        time.sleep(min(1 + waited / 10, 10))
+    return found
 
 
 class Compute:
@@ -144,15 +156,8 @@ class Compute:
 
     def _settle(self, kind: Kind, name: str) -> Any:
         """Wait out CREATING, UPDATING and DELETING."""
-        found = None
-
-        def settled() -> bool:
-            nonlocal found
-            found = self._find(kind, name)
-            return not found or found.get("status") in ("VALID", "INVALID")
-
-        wait_until(settled, f"finished with the {kind.label} {name}")
-        return found
+        settled = "VALID", "INVALID", "DELETED"
+        return _await(partial(self._find, kind, name), settled, f"finished with the {kind.label} {name}")
 
     def ensure(self, kind: Kind, name: str, request: Callable[[], dict[str, Any]]) -> None:
         call = self._account.call
@@ -162,7 +167,7 @@ class Compute:
             call(f"batch.create_{kind.operation}", **named, **request())
         elif found["state"] != "ENABLED":  # a cleanup was interrupted
             call(f"batch.update_{kind.operation}", **{kind.key: name, "state": "ENABLED"})
-        wait_until(lambda: (self.check_valid(kind, name) or {}).get("status") == "VALID", f"made {name} ready")
+        _await(partial(self.check_valid, kind, name), ("VALID",), f"made {name} ready")
 
     def make_queue(self, machine: Machine, access: Access) -> None:
         layout, environment = self._layout, str(self._layout.environment(machine))
@@ -213,7 +218,7 @@ class Compute:
                     self._tell(f"deleting the {kind.label} {name}")
                     call(f"batch.delete_{kind.operation}", **{kind.key: name})
             for name in names:
-                self._await_deletion(kind, name)
+                _await(partial(self._find, kind, name), ("DELETED",), f"deleted the {kind.label} {name}")
         definitions = [it for it in self._definitions() if it.get("tags", {}).get(TAG) == self._layout.spec.name]
         for definition in () if dry else definitions:
             call("batch.deregister_job_definition", jobDefinition=definition["jobDefinitionArn"])
@@ -222,6 +227,3 @@ class Compute:
             *(Resource(ENVIRONMENT.label, name) for name in environments),
             *(Resource("job definition", f"{it['jobDefinitionName']}:{it['revision']}") for it in definitions),
         ]
-
-    def _await_deletion(self, kind: Kind, name: str) -> None:
-        wait_until(lambda: not self._find(kind, name), f"deleted the {kind.label} {name}")
