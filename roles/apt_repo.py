@@ -14,6 +14,7 @@ from hostagent import Bundled, Change, Failure, Host, Missing, Role
 from ._support.files import edit, urls
 from ._support.packages import openpgp, pins
 from ._support.packages.apt import Apt
+from .packages import Packages
 
 _SOURCES = "/etc/apt/sources.list.d"
 _TRIAL = "/var/lib/hostagent/apt-trial"
@@ -194,7 +195,7 @@ class AptRepo(Role):
         host.files.write(f"{_TRIAL}/one/{self.name}.sources", self._source(host, f"{_TRIAL}/key.gpg"))
         host.files.make_folder(f"{_TRIAL}/lists/partial")
         places = "Etc::SourceList=/dev/null", f"Etc::SourceParts={_TRIAL}/one", f"State::Lists={_TRIAL}/lists"
-        update = partial(Apt(host, "", 600, False).get, "update", "--error-on=any", *_NO_CACHE)
+        update = partial(Apt(host, Packages()).get, "update", "--error-on=any", *_NO_CACHE)
         fetched = host.retry(partial(update, *(f"-oDir::{place}" for place in places)))
         if misspelt := re.search(r"doesn't have the component '.*?'", fetched.stderr):
             raise Failure(f"the repository {misspelt[0]}.", "Check `components`.")

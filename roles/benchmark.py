@@ -19,6 +19,7 @@ from hostagent.health import record_file
 from ._support.accounts.tools import find_account
 from ._support.measuring import libraries, tools_to_measure
 from ._support.units import systemd
+from ._support.units.own_units import unit_file
 from .check import Check
 from .directory import Directory
 from .file import File
@@ -115,9 +116,7 @@ class Benchmark(Role):
         installation.libraries(gpus)  # refuses a GPU with no driver, before anything is installed
         yield tools_to_measure()
         # Some distributions open the GPU's devices only to these groups.
-        groups = (
-            tuple(group.gr_name for group in grp.getgrall() if group.gr_name in ("video", "render")) if gpus else ()
-        )
+        groups = tuple(each.gr_name for each in grp.getgrall() if each.gr_name in ("video", "render")) if gpus else ()
         yield User(name=USER, system=True, groups=groups)
         if request.dir != self.dir or not host.files.stat_folder(request.dir):
             yield Directory(path=request.dir, owner=USER)
@@ -143,7 +142,7 @@ class Benchmark(Role):
     def _units(self, host: Host, installed: Installed) -> Iterator[Change | Role | Watched]:
         request = installed.request
         yield File(path=str(REQUEST), content=installed.text(), mode=0o644)
-        service = systemd.from_template(
+        yield unit_file(
             host,
             _SERVICE,
             user=USER,
@@ -153,10 +152,8 @@ class Benchmark(Role):
             environment=installation.ENVIRONMENT,
             timeout=self.timeout,
         )
-        yield File(path=f"/etc/systemd/system/{_SERVICE}", content=service, mode=0o644)
         yield from systemd.reloading(host, _SERVICE)
-        timer = systemd.from_template(host, _TIMER, schedule=systemd.escape(self.schedule or "daily"))
-        yield Watched(File(path=f"/etc/systemd/system/{_TIMER}", content=timer, mode=0o644))
+        yield Watched(unit_file(host, _TIMER, schedule=systemd.escape(self.schedule or "daily")))
         yield Service(name=_TIMER, enabled=bool(self.schedule), state="running" if self.schedule else "stopped")
 
     def _run(self, host: Host) -> None:

@@ -9,8 +9,8 @@ from hostagent.system.signers import SIGNERS, allowed_signers, is_key
 
 from ._support.files import urls
 from ._support.units import systemd
-from ._support.units.removal import without_unit
-from ._support.units.systemd import AT_BOOT, UNITS
+from ._support.units.own_units import on_schedule, unit_file, without_unit
+from ._support.units.systemd import AT_BOOT
 from .absent import Absent
 from .file import File
 from .service import Service
@@ -77,13 +77,7 @@ class Bootstrap(Role):
         python = sys.executable, "-I", "-S", "-X", "utf8"
         mend = systemd.command_line([*python, str(copy.spare)])
         command = systemd.command_line([*python, start, '{"by": "bootstrap"}'])
-        service = systemd.from_template(host, _SERVICE, mend=mend, command=command)
-        yield File(path=f"{UNITS}/{_SERVICE}", content=service, mode=0o644)
+        yield unit_file(host, _SERVICE, mend=mend, command=command)
         yield Service(name=_SERVICE, enabled=True)
         yield File(path=f"{AT_BOOT}/bootstrap", content="")
-        if self.schedule:
-            timer = systemd.from_template(host, _TIMER, schedule=systemd.escape(self.schedule), spread=self.spread)
-            yield Watched(File(path=f"{UNITS}/{_TIMER}", content=timer, mode=0o644))
-            yield Service(name=_TIMER, enabled=True, state="running")
-        else:
-            yield from without_unit(host, _TIMER)
+        yield from on_schedule(host, _TIMER, self.schedule, spread=self.spread)

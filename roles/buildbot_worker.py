@@ -15,7 +15,7 @@ from hostagent.health.workers import buildbot
 from ._support.accounts.tools import find_account
 from ._support.units import systemd, worker_health
 from ._support.units.gating import behind_gate
-from ._support.units.removal import without_unit
+from ._support.units.own_units import without_unit
 from ._support.units.systemd import AT_BOOT, UNITS
 from .absent import Absent
 from .directory import Directory

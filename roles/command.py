@@ -11,6 +11,7 @@ from hostagent import AbsolutePath, Change, CommandFailed, Completed, Failure, H
 from ._support.files.unfinished import flush
 
 _GUARDS = ("creates", "unless", "watch", "once_per_boot")
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ class Command(Role):
             return f"{self.creates} does not exist"
         if self.watch and host.triggered:
             return "a watched step changed"
-        if self.once_per_boot and host.files.read_text(self._boot_mark()) != _boot_id():
+        if self.once_per_boot and host.files.read_text(self._boot_mark()) != _BOOT_ID.read_text():
             return "it has not run since the host booted"
         if self.unless and not self._execute(host, self.unless, acting=False).ok:
             return "`unless` fails"
@@ -83,7 +84,7 @@ class Command(Role):
             flush(host, os.path.dirname(self.creates))
         if self.once_per_boot:
             host.files.remove(self._boot_mark())
-            host.files.write(self._boot_mark(), _boot_id())
+            host.files.write(self._boot_mark(), _BOOT_ID.read_text())
 
     def _try_once(self, host: Host) -> None:
         try:
@@ -99,7 +100,3 @@ class Command(Role):
     def _boot_mark(self) -> str:
         identity = repr((self.run, self.user, self.cwd, sorted(self.env.items())))
         return f"/run/hostagent/ran-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
-
-
-def _boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text()

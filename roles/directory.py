@@ -4,7 +4,7 @@ from functools import partial
 
 from hostagent import AbsolutePath, Change, Failure, Host, Mode, Role
 
-from ._support.files.ownership import attributes, differences
+from ._support.files.ownership import attributes, giving
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +31,8 @@ class Directory(Role):
         found = host.files.stat_folder(self.path)
         if found is None:
             yield Change(f"make the folder {self.path}", make)
-        elif wrong := differences(host, found, self.owner, self.group, self.mode):
-            yield Change(f"give {self.path} {wrong}", make)
+        else:
+            yield from giving(host, self.path, found, self.owner, self.group, self.mode)
         if found and self.recursive and self._with_other_owners(host, "-print", "-quit"):
             ids = ":".join("" if each is None else f"+{each}" for each in (host.uid(self.owner), host.gid(self.group)))
             chown = "-execdir", "chown", "--no-dereference", ids.removesuffix(":"), "{}", "+"

@@ -12,8 +12,8 @@ from typing import BinaryIO, cast
 
 from hostagent import AbsolutePath, Change, Failure, Host, Mode, Role, SourceFile
 
-from ._support.files import urls
-from ._support.files.ownership import attributes, differences
+from ._support.files import edit, urls
+from ._support.files.ownership import attributes, giving
 from ._support.files.unpacked import Unpacked
 
 
@@ -69,7 +69,7 @@ class Download(Role):
     def _checksum(self) -> str:
         if self.source and not self.sha256:
             with open(self.source, "rb") as file:
-                return _checksum_of(file)
+                return edit.checksum(file)
         return (self.sha256 or "").strip().lower().removeprefix("sha256:")
 
     @property
@@ -87,9 +87,8 @@ class Download(Role):
             description = f"fetch {shown} to {self.path}{f', and {unpacking}' if self.unpack_to else ''}"
             yield Change(description, partial(host.retry, partial(self._fetch, host)))
             return
-        if self.path and found and (wrong := differences(host, found, self.owner, None, self.mode)):
-            wanted = attributes(host, self.owner, None, self.mode)
-            yield Change(f"give {self.path} {wrong}", partial(host.files.set_attributes, self.path, **wanted))
+        if self.path and found:
+            yield from giving(host, self.path, found, self.owner, None, self.mode)
         if self.unpack_to and not self._unpacked(host).is_there():
             if self.path:
                 yield Change(f"unpack {self.path} into {self.unpack_to}", partial(self._unpack_kept, host, self.path))
@@ -108,7 +107,7 @@ class Download(Role):
         if record and [record["sha256"], record["file"]] == [self._checksum, _identity(found)]:
             return True  # a large file is not read on every run
         with host.files.open(path) as file:
-            matches = _checksum_of(file) == self._checksum
+            matches = edit.checksum(file) == self._checksum
         if matches:
             self._remember_file(host, path, found, adopted=not record or bool(record.get("adopted")))
         return matches
@@ -159,13 +158,6 @@ class Download(Role):
         except Failure as failure:
             raise failure.at(urls.shown(self._origin)) from None
         self._unpacked(host).record(names)
-
-
-def _checksum_of(file: BinaryIO) -> str:
-    checksum = hashlib.sha256()
-    while chunk := file.read(1 << 20):
-        checksum.update(chunk)
-    return checksum.hexdigest()
 
 
 def _identity(found: os.stat_result) -> list[int]:

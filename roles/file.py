@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 from hostagent import AbsolutePath, Change, Failure, Host, Missing, Mode, Role, SourceFile, TemplateFile
 
-from ._support.files import diff, edit
-from ._support.files.ownership import attributes, differences
+from ._support.files import edit
+from ._support.files.ownership import attributes, giving
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,13 +46,10 @@ class File(Role):
             fix = "Give one. For a file that is already there, `owner`, `group` or `mode` alone will do."
             raise Failure("a file needs exactly one of `content`, `source` and `template`.", fix)
 
-    @property
-    def _keeps_content(self) -> bool:
-        return (self.content, self.source, self.template) == (None, None, None)
-
     def changes(self, host: Host) -> Iterator[Change]:
         found = host.files.stat(self.path)
-        if self._keeps_content and not (found and stat.S_ISREG(found.st_mode)):
+        keeps_content = (self.content, self.source, self.template) == (None, None, None)
+        if keeps_content and not (found and stat.S_ISREG(found.st_mode)):
             if found:
                 fix = "For a folder use `directory`. For a link, write the path that it leads to."
                 raise Failure(f"{self.path} is not a regular file.", fix)
@@ -60,12 +57,11 @@ class File(Role):
         if found is None or stat.S_ISLNK(found.st_mode):
             host.uid(self.owner), host.gid(self.group)  # so that `plan` finds a misspelt name
             verb = "write" if found is None else "replace the link with a file at"
-            yield Change(f"{verb} {self.path}", partial(self._write, host), self._diff(host, exists=False))
-        elif not (self._keeps_content or self._has_content(host)):
-            yield Change(f"update {self.path}", partial(self._write, host), self._diff(host, exists=True))
-        elif wrong := differences(host, found, self.owner, self.group, self.mode):
-            wanted = attributes(host, self.owner, self.group, self.mode)
-            yield Change(f"give {self.path} {wrong}", partial(host.files.set_attributes, self.path, **wanted))
+            yield self._writing(host, verb, exists=False)
+        elif not (keeps_content or self._has_content(host)):
+            yield self._writing(host, "update", exists=True)
+        else:
+            yield from giving(host, self.path, found, self.owner, self.group, self.mode)
 
     def _wanted(self, host: Host) -> BinaryIO:
         if self.source:
@@ -80,10 +76,9 @@ class File(Role):
                     return True
         return False
 
-    def _diff(self, host: Host, *, exists: bool) -> str:
-        with self._wanted(host) as wanted, host.files.open(self.path) if exists else io.BytesIO() as live:
-            old, new = live.read(diff.LARGEST_DIFFED + 1), wanted.read(diff.LARGEST_DIFFED + 1)
-        return diff.unified(self.path, old if exists else None, new)
+    def _writing(self, host: Host, verb: str, *, exists: bool) -> Change:
+        diff = edit.diff(host, self.path, self._wanted(host), exists=exists)
+        return Change(f"{verb} {self.path}", partial(self._write, host), diff)
 
     def _write(self, host: Host) -> None:
         with self._wanted(host) as wanted:

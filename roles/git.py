@@ -126,17 +126,13 @@ class Git(Role):
     def _address(self) -> str:
         return _LOGIN.sub(r"\1\3", self.url)
 
-    @property
-    def _is_commit(self) -> bool:
-        return bool(re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", self.ref))
-
     def _is_pinned_at(self, host: Host, head: str) -> bool:
         tag = f"refs/tags/{self.ref.removeprefix('refs/tags/')}^{{commit}}"
         return bool(head) and self._ask(host, "rev-parse", "--verify", "--quiet", tag) == head
 
     def _look_up(self, host: Host) -> tuple[str, str]:
         """The ref's full name, and its commit."""
-        if self._is_commit:
+        if re.fullmatch(r"[0-9a-fA-F]{40}|[0-9a-fA-F]{64}", self.ref):
             return self.ref.lower(), self.ref.lower()
         listed = self._remote(host, "ls-remote", "--", self._address, self.ref, f"{self.ref}^{{}}").stdout
         commits = {name: commit for commit, name in map(str.split, listed.splitlines())}

@@ -17,8 +17,7 @@ from hostagent.health.workers import Workers
 from ._support.measuring import libraries, tools_to_measure
 from ._support.units import systemd
 from ._support.units.gating import HEAD, behind_gate, drop_in, without_gate
-from ._support.units.removal import without_unit
-from ._support.units.systemd import UNITS
+from ._support.units.own_units import on_schedule, unit_file, without_unit
 from .file import File
 from .packages import Packages
 from .service import Service
@@ -74,9 +73,6 @@ class Health(Role):
             raise Failure(f"`max_drained` is {self.max_drained:g}.", "Give a share, such as 0.5.")
         setup.check_names_in(self.settings())
 
-    def subject(self) -> str:
-        return ""
-
     def settings(self) -> Settings:
         values: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(Settings)}
         values |= {"ignore": list(self.ignore), "gate": None if self.gate is None else list(self.gate)}
@@ -116,25 +112,17 @@ class Health(Role):
         yield File(path=str(PROGRAM), content=program, mode=0o755)
 
     def _units(self, host: Host, settings: Settings) -> Iterator[Change | Role | Watched]:
-        def unit(name: str, **names: object) -> File:
-            text = systemd.from_template(host, name, program=PROGRAM, **names)
-            return File(path=f"{UNITS}/{name}", content=text, mode=0o644)
-
-        yield unit(_SERVICE, timeout=round(self.timeout) + 600)
+        yield unit_file(host, _SERVICE, program=PROGRAM, timeout=round(self.timeout) + 600)
         yield Service(name=_SERVICE, enabled=True)
-        yield Watched(unit(_TIMER, interval=self.interval))
+        yield Watched(unit_file(host, _TIMER, interval=self.interval))
         yield Service(name=_TIMER, enabled=True, state="running")
         if settings.measures:
-            yield unit(FULL_UNIT, folder=systemd.quote(self.dir))
+            yield unit_file(host, FULL_UNIT, program=PROGRAM, folder=systemd.quote(self.dir))
         else:
             yield from without_unit(host, FULL_UNIT)
         for measuring, wanted in (FULL_UNIT, settings.measures), (service_run.UNIT, True):
             yield from drop_in(host, measuring, holds.GATE_DROP_IN, _WHEN_IDLE if wanted else None)
-        if self.schedule:
-            yield Watched(unit(_FULL_TIMER, schedule=systemd.escape(self.schedule)))
-            yield Service(name=_FULL_TIMER, enabled=True, state="running")
-        else:
-            yield from without_unit(host, _FULL_TIMER)
+        yield from on_schedule(host, _FULL_TIMER, self.schedule)
         found = Workers().all
         for name in (name for name in self.gate or () if not any(each.is_called(name) for each in found)):
             host.note(f"`gate` names {name}, and the host has no such worker yet")

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal
 
-from hostagent import Change, CommandFailed, Failure, Host, Missing, Role
+from hostagent import Change, Failure, Host, Missing, Role
 
 from ._support.drivers import kernel
 from ._support.files import edit
+from ._support.running import run_or_advise
 
 _INITRAMFS_TOOLS = ["update-initramfs", "-u", "-k", "all"], ["dracut", "--force", "--regenerate-all"]
 _SWITCHES = {"y": "1", "true": "1", "n": "0", "false": "0"}
@@ -87,7 +88,8 @@ class KernelModule(Role):
         if not (built_in or self._is_loaded()):
             self._check_offered(host)
             yield from self._settings_file(host)
-            yield Change(f"load {self.name}", partial(self._modprobe, host))
+            fix = "`dmesg` has the kernel's reason."
+            yield Change(f"load {self.name}", partial(run_or_advise, host, ["modprobe", self._module], fix))
             return
         if not built_in and any(self._settings_file(host)):
             self._check_offered(host)
@@ -138,12 +140,6 @@ class KernelModule(Role):
         known = re.findall(r"^parm:\s+([^:\s]+):", described.stdout, re.MULTILINE)
         if unknown := [key for key in self.options if key not in known]:  # the kernel would ignore it
             raise Failure(f"{self.name} has no option `{unknown[0]}`.", f"It has: {', '.join(known) or 'none'}.")
-
-    def _modprobe(self, host: Host) -> None:
-        try:
-            host.run(["modprobe", self._module])
-        except CommandFailed as failure:
-            raise Failure(failure.cause, "`dmesg` has the kernel's reason.") from None
 
 
 def _plain(value: str) -> str:

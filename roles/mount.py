@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from hostagent import AbsolutePath, Change, CommandFailed, Failure, Host, Missing, Mode, Role
+from hostagent import AbsolutePath, Change, Failure, Host, Missing, Mode, Role
 
 from ._support.disks import devices, fstab, mounting
 from ._support.drivers import kernel
-from ._support.files.ownership import attributes, differences
+from ._support.files.ownership import giving
+from ._support.running import run_or_advise
 
 _TAGGED = re.compile(r"(UUID|LABEL|PARTUUID|PARTLABEL)=.+", re.DOTALL)
 _EXPORT = re.compile(r"(\w[\w.-]*|\[[0-9a-fA-F:.]+\]):/.*", re.DOTALL)
@@ -62,9 +63,8 @@ class Mount(Role):
         source = self.source or ""
         if self.path == "/":
             raise Failure("`path` is /, the whole system.", "Check the variables that it is made from.")
-        if self.state == "mounted" and not (
-            source[:1] == "/" or _TAGGED.fullmatch(source) or _EXPORT.fullmatch(source)
-        ):
+        is_known = source.startswith("/") or _TAGGED.fullmatch(source) or _EXPORT.fullmatch(source)
+        if self.state == "mounted" and not is_known:
             fix = "Write a path that starts with /, UUID=..., LABEL=... or server:/export. For memory, use `tmpfs`."
             raise Failure(f"{source!r} is not something to mount.", fix)
         if self.type is not None and not re.fullmatch(r"\w[\w.]*", self.type):
@@ -78,13 +78,11 @@ class Mount(Role):
             return
         if _awaits_first_use(host, path):
             host.run(["stat", f"{path}/."], check=False, timeout=self.timeout)
-        if _EXPORT.fullmatch(source := self.source or ""):
+        source = self.source or ""
+        is_disk = (source.startswith("/dev/") or _TAGGED.fullmatch(source)) and not os.path.isdir(source)
+        if _EXPORT.fullmatch(source):
             yield from self._export(host, source, path)
-        elif (
-            self.type == "bind"
-            or not (source.startswith("/dev/") or _TAGGED.fullmatch(source))
-            or os.path.isdir(source)
-        ):
+        elif self.type == "bind" or not is_disk:
             yield from self._folder(host, source, path)
         elif kernel.is_borrowed(host):
             host.note(f"this host has no disks of its own, so {source} was not mounted")
@@ -154,10 +152,8 @@ class Mount(Role):
             yield Change(f"mount {source} at {path}", partial(self._mount, host, entry, source))
         if listed != entry:
             yield fstab.listing(host, entry)
-        found = host.files.stat_folder(path)
-        if found and (wrong := differences(host, found, self.owner, self.group, self.mode)):
-            wanted = attributes(host, self.owner, self.group, self.mode)
-            yield Change(f"give {path} {wrong}", partial(host.files.make_folder, path, **wanted))
+        if found := host.files.stat_folder(path):
+            yield from giving(host, path, found, self.owner, self.group, self.mode)
 
     def _option_changes(
         self, host: Host, entry: fstab.Entry, listed: fstab.Entry | None, live: tuple[str, ...]
@@ -223,12 +219,10 @@ def _find_device(host: Host, source: str) -> str | None:
 
 def _removal(host: Host, path: str) -> Iterator[Change]:
     def unmount() -> None:
-        try:
-            host.run(command := ["umount", "--no-canonicalize", path])
-            if _awaits_first_use(host, path):
-                host.run(command)
-        except CommandFailed as failure:
-            raise Failure(failure.cause, f"Stop what uses it: `fuser -vm {path}` lists that.") from None
+        command, fix = ["umount", "--no-canonicalize", path], f"Stop what uses it: `fuser -vm {path}` lists that."
+        run_or_advise(host, command, fix)
+        if _awaits_first_use(host, path):
+            run_or_advise(host, command, fix)
 
     if _source_at(host, path) is not None:
         yield Change(f"unmount {path}", unmount)

@@ -6,14 +6,16 @@ from functools import partial
 from hostagent import Change, Failure, Host, Missing, Require, Role, Watched
 
 from ._support.accounts.tools import find_account
-from ._support.drivers import kernel, kernel_packages, nvidia_cards
-from ._support.drivers.nvidia_driver import Driver
+from ._support.drivers import kernel, kernel_packages
+from ._support.drivers.nvidia_driver import PCI, Driver
 from .check import Check
 from .file import File
 from .kernel_module import KernelModule
 from .packages import Packages
 from .reboot import Reboot
 from .service import Service
+
+_NVIDIA, _MELLANOX, _OTHER_BRIDGE = "0x10de", "0x15b3", "0x0680"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +47,7 @@ class Nvidia(Role):
             yield from self._driver(host)
             if host.rebooting:
                 return
-            if self._needs_fabric_manager():
+            if self.fabric_manager or (self.fabric_manager is None and (_has_nvswitch() or _has_managed_switch())):
                 yield from _fabric_manager(host)
             if self.persistence:
                 yield from _persistence(host)
@@ -57,11 +59,6 @@ class Nvidia(Role):
         yield Check(require=("nvidia_driver", "cuda", *(["nvidia_fs"] if self.nvidia_fs else [])))
         if self.branch:
             yield Require(f"the driver's branch is {self.branch}", partial(self._has_branch, host))
-
-    def _needs_fabric_manager(self) -> bool:
-        if self.fabric_manager is None:
-            return nvidia_cards.has_nvswitch() or nvidia_cards.has_managed_switch()
-        return self.fabric_manager
 
     def _has_branch(self, host: Host) -> bool:
         if not self._answers(host):
@@ -77,13 +74,10 @@ class Nvidia(Role):
         if self.packages:
             yield from kernel_packages.headers(host)
             yield Packages(install=self.packages)
+        elif self._answers(host):
+            yield from Driver.of(host, self.branch).keeping()
         else:
-            cards = nvidia_cards.Cards.of(host)
-            if self._answers(host):
-                yield from Driver(host, cards, self.branch, self.nvidia_fs).keeping()
-            else:
-                cards.check_branch(self.branch)
-                yield from Driver(host, cards, self.branch, self.nvidia_fs).installing()
+            yield from Driver.of(host, self.branch).installing(for_nvidia_fs=self.nvidia_fs)
         if not self._answers(host):
             yield KernelModule(name="nouveau", state="blocked")
             if not kernel.awaits_reboot(host, "nvidia"):
@@ -107,13 +101,27 @@ class Nvidia(Role):
         host.run(["modprobe", "nvidia-uvm"], check=False)  # the `cuda` check says if this failed
 
 
+def _has_nvswitch() -> bool:
+    """As HGX A100 and H100 boards have. A virtual machine that was given only GPUs has none."""
+    return any(kind.startswith(_OTHER_BRIDGE) for kind in _of_devices(_NVIDIA, "class"))
+
+
+def _has_managed_switch() -> bool:
+    """From B200 on, the switches are off the PCI bus, behind a ConnectX bridge that says so in its product data."""
+    return any("SW_MNG" in data for data in _of_devices(_MELLANOX, "vpd"))
+
+
+def _of_devices(vendor: str, file: str) -> Iterator[str]:
+    return (kernel.read(device / file) or "" for device in PCI.glob("*") if kernel.read(device / "vendor") == vendor)
+
+
 def _fabric_manager(host: Host) -> Iterator[Role]:
     """It refuses to start unless its version is exactly the driver's."""
     if not (version := host.facts.gpus[0]["driver"]):
         raise Missing(
             "Fabric Manager's version is known once the driver runs.", "`hostagent doctor` says why it does not."
         )
-    if nvidia_cards.has_managed_switch():
+    if _has_managed_switch():
         yield kernel_packages.extra_modules(host)
         yield Packages(install=("nvlsm", "infiniband-diags"))
         yield KernelModule(name="ib_umad")
@@ -129,16 +137,13 @@ def _persistence(host: Host) -> Iterator[Role | Watched]:
         yield Packages(install=("nvidia-persistenced",))
     if not (daemon := host.which("nvidia-persistenced")):
         raise Missing("nvidia-persistenced is not installed.", "Install it, or set `persistence = false`.")
+    user = next((f" --user {name}" for name in ("nvidia-persistenced", "nvpd") if find_account(name)), "")
     # Ubuntu's unit cannot be enabled, and starts the daemon with persistence off.
     text = (
         "# Written by hostagent's `nvidia` role.\n"
         "[Unit]\nStopWhenUnneeded=no\n\n"
-        f"[Service]\nExecStart=\nExecStart={daemon}{_daemon_user()} --persistence-mode\n\n"
+        f"[Service]\nExecStart=\nExecStart={daemon}{user} --persistence-mode\n\n"
         "[Install]\nWantedBy=multi-user.target\n"
     )
     yield Watched(File(path="/etc/systemd/system/nvidia-persistenced.service.d/hostagent.conf", content=text))
     yield Service(name="nvidia-persistenced.service", enabled=True, state="running")
-
-
-def _daemon_user() -> str:
-    return next((f" --user {name}" for name in ("nvidia-persistenced", "nvpd") if find_account(name)), "")

@@ -2,7 +2,6 @@ import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,7 @@ class Reboot(Role):
             raise Failure(f"`limit` is {self.limit}.", "Choose from 1 to 5.")
 
     def changes(self, host: Host) -> Iterator[Change]:
-        key, boot = f"reboot {host.step_id}", kernel.boot_id()
+        key, boot = f"reboot {host.step_id}", kernel.read("/proc/sys/kernel/random/boot_id") or ""
         last: dict[str, Any] = host.recall(key) or {}
         if last.get("asked_in") == boot:  # the run was cut off before the host went down
             yield Change(f"reboot, because {last['reason']}", host.reboot)
@@ -52,8 +51,12 @@ class Reboot(Role):
                 f"the host has been rebooted, and needs it again because {reason}. That could go on for ever.",
                 "Mend that, then reboot by hand. If it really takes several reboots, raise `limit`.",
             )
-        record = {"asked_in": boot, "reason": reason, "count": count + 1}
-        yield Change(f"reboot, because {reason}", partial(_reboot, host, key, record))
+
+        def reboot() -> None:
+            host.remember(key, {"asked_in": boot, "reason": reason, "count": count + 1})
+            host.reboot()
+
+        yield Change(f"reboot, because {reason}", reboot)
 
     def _reasons(self, host: Host) -> Iterator[str]:
         if self.watch and host.triggered:
@@ -70,11 +73,6 @@ class Reboot(Role):
                 yield "`needs-restarting` says so"
         if self.unless and not host.run(self.unless, check=False).ok:
             yield "`unless` fails"
-
-
-def _reboot(host: Host, key: str, record: dict[str, Any]) -> None:
-    host.remember(key, record)
-    host.reboot()
 
 
 def _new_kernel(running: str) -> str | None:

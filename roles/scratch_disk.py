@@ -62,17 +62,15 @@ class ScratchDisk(Role):
                 raise Failure(f"{pattern!r} is not a name under {_BY_ID}.", "Other names of a disk move between boots.")
 
     def changes(self, host: Host) -> Iterator[Change | Role]:
-        if kernel.is_borrowed(host):
-            host.note(f"this host has no disks of its own, so {self.path} is a plain folder")
-            yield self._plain_folder()
-            return
-        ours, blank = self._survey(host)
+        is_borrowed = kernel.is_borrowed(host)
+        ours, blank = ({}, []) if is_borrowed else self._survey(host)
         if not ours and not blank:
-            if not self.optional:
+            if not (is_borrowed or self.optional):
                 fix = "Choose a machine type that has one, name it under `disks`, or set `optional = true`."
                 raise Failure("this host has no blank local disk.", fix)
-            host.note(f"this host has no blank local disk, so {self.path} is a plain folder")
-            yield self._plain_folder()
+            lacking = "disks of its own" if is_borrowed else "blank local disk"
+            host.note(f"this host has no {lacking}, so {self.path} is a plain folder")
+            yield Directory(path=self.path, owner=self.owner, group=self.group, mode=self.mode)
             return
         members = [disk for disk, kind in ours.items() if kind == "linux_raid_member"]
         if (members or (not ours and len(blank) > 1)) and not host.which("mdadm"):
@@ -100,9 +98,6 @@ class ScratchDisk(Role):
         yield Mount(
             path=self.path, source=device, options=self.options, owner=self.owner, group=self.group, mode=self.mode
         )
-
-    def _plain_folder(self) -> Role:
-        return Directory(path=self.path, owner=self.owner, group=self.group, mode=self.mode)
 
     def _patterns(self) -> list[str]:
         return [pattern.removeprefix(f"{_BY_ID}/") for pattern in self.disks]
@@ -178,10 +173,10 @@ class ScratchDisk(Role):
 
 
 def _array_of(members: list[str]) -> str | None:
-    states = {
-        array: kernel.read(f"/sys/class/block/{array[5:]}/md/array_state") for array in devices.holders(members[0])
-    }
-    return next((array for array, state in states.items() if state not in (None, "inactive", "clear", "broken")), None)
+    for array in devices.holders(members[0]):
+        if kernel.read(f"/sys/class/block/{array[5:]}/md/array_state") not in (None, "inactive", "clear", "broken"):
+            return array
+    return None
 
 
 def _stop_array(host: Host, members: list[str]) -> None:

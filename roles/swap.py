@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from hostagent import AbsolutePath, Change, CommandFailed, Failure, Host, Missing, Role, Size
+from hostagent import AbsolutePath, Change, Failure, Host, Missing, Role, Size
 
 from ._support.disks import devices, fstab
 from ._support.drivers import kernel
+from ._support.running import run_or_advise
 
 _MIB = 1 << 20
 
@@ -60,7 +61,8 @@ class Swap(Role):
             path = os.path.join(os.path.realpath(os.path.dirname(written)), os.path.basename(written))
             yield from self._file_changes(host, path)
         if path not in _in_use():
-            yield Change(f"swap to {path}", partial(_swap_on, host, path))
+            fix = "Keep it on a local ext4, XFS or btrfs file system."
+            yield Change(f"swap to {path}", partial(run_or_advise, host, ["swapon", path], fix))
         listed, source = fstab.read(host), _lasting_name(host, path)
         if not fstab.find(listed, source) and not fstab.find(listed, written):
             yield fstab.listing(host, fstab.Entry(source, "none", "swap", ("nofail",)))
@@ -135,15 +137,5 @@ def _make_file(host: Host, path: str, size: int) -> None:
         host.files.remove(draft)
 
 
-def _swap_on(host: Host, path: str) -> None:
-    try:
-        host.run(["swapon", path])
-    except CommandFailed as failure:
-        raise Failure(failure.cause, "Keep it on a local ext4, XFS or btrfs file system.") from None
-
-
 def _swap_off(host: Host, path: str) -> None:
-    try:
-        host.run(["swapoff", path], timeout=3600)
-    except CommandFailed as failure:
-        raise Failure(failure.cause, "What is swapped out must fit in memory: stop some programs.") from None
+    run_or_advise(host, ["swapoff", path], "What is swapped out must fit in memory: stop some programs.", timeout=3600)

@@ -79,13 +79,9 @@ class Timer(Role):
         yield Service(name=f"{unit}.timer", enabled=self.state == "running", state=self.state)
 
     def script(self) -> str:
-        lines = [
-            f"cd {shlex.quote(self.cwd)}",
-            *(f"export {key}={shlex.quote(text)}" for key, text in self.env.items()),
-        ]
-        return _HEAD + "\n".join(
-            [*lines, self.run if isinstance(self.run, str) else f"exec -- {shlex.join(self.run)}", ""]
-        )
+        exports = "".join(f"export {key}={shlex.quote(text)}\n" for key, text in self.env.items())
+        command = self.run if isinstance(self.run, str) else f"exec -- {shlex.join(self.run)}"
+        return f"{_HEAD}cd {shlex.quote(self.cwd)}\n{exports}{command}\n"
 
     def _service(self, script: str) -> str:
         # systemd opens the script as root, before it becomes the user. Reading it leaves the command's input closed.

@@ -7,7 +7,7 @@ from functools import partial
 from hostagent import AbsolutePath, Change, Failure, Host, Mode, Role, Size
 
 from ._support.disks import fstab, mounting
-from ._support.files.ownership import attributes, differences
+from ._support.files.ownership import giving
 
 _OWN_PARAMETERS = {"size": "size", "uid": "owner", "gid": "group", "mode": "mode"}
 _KEPT_FROM_LIVE = *mounting.OPPOSITES, "size", "nr_inodes"
@@ -54,9 +54,7 @@ class Tmpfs(Role):
             wrong += [f"size={self.size}"] if self.size and not _has_size(host, path, self.size) else []
             if wrong:
                 yield Change(f"remount {path} with {','.join(wrong)}", partial(_remount, host, path, wrong))
-            if other := differences(host, found, self.owner, self.group, self.mode):
-                wanted = attributes(host, self.owner, self.group, self.mode)
-                yield Change(f"give {path} {other}", partial(host.files.make_folder, path, **wanted))
+            yield from giving(host, path, found, self.owner, self.group, self.mode)
         else:
             mounting.prepare(host, path, "a tmpfs")
             fix = "Check `options`, and that this machine allows mounting."

@@ -1,5 +1,4 @@
 import hashlib
-import io
 import json
 import os
 import stat
@@ -11,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from hostagent import AbsolutePath, Bundled, Change, Failure, Host, Role
 
-from ._support.files import diff
+from ._support.files import edit
 from ._support.files.packed_folder import FOLDER, Entry, link_mark, open_entry, pack, read_index
 from ._support.files.unfinished import flush
 from ._support.wording import some
@@ -42,12 +41,11 @@ class Tree(Role):
 
     def changes(self, host: Host) -> Iterator[Change]:
         index, ids = read_index(self.source), (host.uid(self.owner), host.gid(self.group))
-        record = _Record(host, self.path, os.path.basename(self.source))
+        key, looks = f"tree {self.path} from {os.path.basename(self.source)}", self._fingerprint(index, ids)
         _kept.setdefault(host, {})[self.path, self.source] = index
-        looks = self._fingerprint(index, ids)
-        if host.recall(record.key) == looks:
+        if host.recall(key) == looks:
             return
-        copy = _Copy(host, self.path, self.source, {"": Entry(stat.S_IFDIR | 0o755, FOLDER)} | index, ids, record)
+        copy = _Copy(host, self, index)
         going = copy.stale() if self.delete else []
         if going:
             yield Change(f"remove {some(going)} from {self.path}", partial(copy.remove, going))
@@ -59,7 +57,7 @@ class Tree(Role):
             what = some([name or "." for name in misowned])
             yield Change(f"set the owner and mode of {what} in {self.path}", partial(copy.set_attributes, misowned))
         if not (going or differing or misowned or copy.has_leftovers):
-            host.remember(record.key, looks)
+            host.remember(key, looks)
 
     def _fingerprint(self, index: Mapping[str, Entry], ids: object) -> str:
         """While this stays the same, no file is read. Any write, chmod or chown moves a file's ctime."""
@@ -75,45 +73,30 @@ class Tree(Role):
         return hashlib.sha256(json.dumps(seen).encode()).hexdigest()
 
 
-class _Record:
-    """What each source put into one folder. A step that gets another source takes over its earlier one's."""
+class _Copy:
+    """The host keeps a record of what each source put into the folder."""
 
-    def __init__(self, host: Host, folder: str, source: str) -> None:
-        self._host, self._source = host, source
-        self.key = f"tree {folder} from {source}"
-        self._path = str(host.state_folder / "trees" / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:32]}.json")
+    def __init__(self, host: Host, step: Tree, index: Mapping[str, Entry]) -> None:
+        self._host, self._files, self._folder, self._packed = host, host.files, step.path, step.source
+        self._index = {"": Entry(stat.S_IFDIR | 0o755, FOLDER), **index}
+        self._uid, self._gid = host.uid(step.owner), host.gid(step.group)
+        self._record = f"{host.state_folder}/trees/{hashlib.sha256(os.fsencode(step.path)).hexdigest()[:32]}.json"
+        self._source = os.path.basename(step.source)
+        self._ours, self._other_sources = self._load()
+        self.has_leftovers = False
 
-    def load(self) -> dict[str, str]:
-        return dict(self._split()[0].get("marks", {}))
-
-    def save(self, marks: Mapping[str, str]) -> None:
-        sources = self._split()[1] | {self._source: {"step": self._host.step_id, "marks": marks}}
-        self._host.files.write(self._path, json.dumps({"schema": 1, "sources": sources}), mode=0o600, backup=False)
-
-    def _split(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """This step's part, and the others."""
+    def _load(self) -> tuple[dict[str, str], dict[str, Any]]:
+        """A step that gets another source takes over its earlier one's marks."""
         try:
-            sources = dict(json.loads(self._host.files.read_text(self._path) or "")["sources"])
+            sources = dict(json.loads(self._files.read_text(self._record) or "")["sources"])
             earlier = next((name for name in sources if sources[name]["step"] == self._host.step_id), "")
         except (ValueError, KeyError, TypeError):  # nothing is known, and so nothing is removed
             return {}, {}
-        return sources.pop(self._source if self._source in sources else earlier, {}), sources
+        return dict(sources.pop(self._source if self._source in sources else earlier, {}).get("marks", {})), sources
 
-
-class _Copy:
-    def __init__(
-        self,
-        host: Host,
-        folder: str,
-        packed: str,
-        index: Mapping[str, Entry],
-        ids: tuple[int | None, int | None],
-        record: _Record,
-    ) -> None:
-        self._host, self._files, self._folder, self._packed, self._index = host, host.files, folder, packed, index
-        self._uid, self._gid = ids
-        self._record, self._ours = record, record.load()
-        self.has_leftovers = False
+    def _save(self) -> None:
+        sources = self._other_sources | {self._source: {"step": self._host.step_id, "marks": self._ours}}
+        self._files.write(self._record, json.dumps({"schema": 1, "sources": sources}), mode=0o600, backup=False)
 
     def _at(self, name: str) -> str:
         return os.path.join(self._folder, name) if name else self._folder
@@ -123,11 +106,8 @@ class _Copy:
             return found and FOLDER
         if stat.S_ISLNK(found.st_mode):
             return link_mark(os.readlink(self._at(name)))
-        checksum = hashlib.sha256()
         with self._files.open(self._at(name)) as file:
-            while chunk := file.read(1 << 16):
-                checksum.update(chunk)
-        return checksum.hexdigest()
+            return edit.checksum(file)
 
     def _live_mark(self, name: str) -> str | None:
         return self._mark(name, self._files.stat(self._at(name)))
@@ -136,11 +116,8 @@ class _Copy:
         """What a folder holds comes before it."""
         going: dict[str, None] = {}
         edited = []
-        others = [
-            names
-            for (path, source), names in _kept[self._host].items()
-            if path == self._folder and source != self._packed
-        ]
+        kept = _kept[self._host]
+        others = [kept[path, source] for path, source in kept if path == self._folder and source != self._packed]
         for name, mark in sorted(self._ours.items(), reverse=True):
             wanted = self._index.get(name)
             if (wanted and (wanted.mark == FOLDER) == (mark == FOLDER)) or not (live := self._live_mark(name)):
@@ -184,24 +161,19 @@ class _Copy:
         diffs = []
         for name in [name for name in names if stat.S_ISREG(self._index[name].mode)][:_MOST_DIFFS]:
             found = self._files.stat(path := self._at(name))
-            exists = found and stat.S_ISREG(found.st_mode)
-            with (
-                open_entry(self._packed, self._index[name]) as new,
-                self._files.open(path) if exists else io.BytesIO() as live,
-            ):
-                old = live.read(diff.LARGEST_DIFFED + 1) if exists else None
-                diffs.append(diff.unified(path, old, new.read(diff.LARGEST_DIFFED + 1)))
+            exists = bool(found and stat.S_ISREG(found.st_mode))
+            diffs.append(edit.diff(self._host, path, open_entry(self._packed, self._index[name]), exists=exists))
         return "".join(diffs) or None
 
     def remove(self, names: Collection[str]) -> None:
         for name in names:
             self._files.remove(self._at(name))
             del self._ours[name]
-        self._record.save(self._ours)
+        self._save()
 
     def write(self, names: Collection[str]) -> None:
         earlier, self._ours = self._ours, self._ours | {name: self._index[name].mark for name in names}
-        self._record.save(self._ours)  # first, or what a killed run wrote would be nobody's
+        self._save()  # first, or what a killed run wrote would be nobody's
         for name in names:
             entry, path = self._index[name], self._at(name)
             mode = stat.S_IMODE(entry.mode)

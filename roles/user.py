@@ -74,7 +74,7 @@ class User(Role):
         for group in self._all_groups():
             if not find_group(group):
                 yield Change(
-                    f"add the group {group}", partial(self._run, host, "groupadd", *self._system_flag(), group)
+                    f"add the group {group}", partial(self._run, host, "groupadd", *["--system"] * self.system, group)
                 )
         if account:
             yield from modifications
@@ -113,9 +113,6 @@ class User(Role):
     def _all_groups(self) -> list[str]:
         return list(dict.fromkeys(filter(None, (self.group, *self.groups))))
 
-    def _system_flag(self) -> list[str]:
-        return ["--system"] if self.system else []
-
     def _run(self, host: Host, *argv: str) -> None:
         tools.run_tool(host, self.name, self._all_groups(), list(argv))
 
@@ -127,7 +124,7 @@ class User(Role):
         options += ["--shell", self.shell or ("/usr/sbin/nologin" if self.system else "/bin/bash")]
         options += ["--groups", ",".join(self.groups)] if self.groups else []
         options += self._uid_options(host)
-        self._run(host, "useradd", "--no-create-home", *self._system_flag(), *options, self.name)
+        self._run(host, "useradd", "--no-create-home", *["--system"] * self.system, *options, self.name)
 
     def _modifications(self, host: Host, account: pwd.struct_passwd) -> Iterator[Change]:
         def usermod(description: str, *options: str) -> Change:
@@ -149,10 +146,8 @@ class User(Role):
         leaving = [group for group in others if group not in self._all_groups()]
         if moves or joining or leaving:
             former = [group.gr_name for group in grp.getgrall() if moves and group.gr_gid == account.pw_gid]
-            lost = [
-                *leaving,
-                *(name for name in former if name not in (*self.groups, *tools.groups_of(host, self.name))),
-            ]
+            staying = *self.groups, *tools.groups_of(host, self.name)
+            lost = leaving + [name for name in former if name not in staying]
             change = f"leaving {', '.join(lost)}" if lost else "joining those groups"
             self._login(host).check_groups(change, leaving=lost, joining=self._all_groups())
         if joining:  # first, as one of them may stand in for a group that goes
@@ -213,13 +208,8 @@ def _key_change(path: str, old: list[str], new: list[str]) -> str:
     count = f"{len(written)} key{'s' * (len(written) > 1)}"
     what = f"add {count} to" if before.keys().isdisjoint(written) else f"set {count} in"
     gone = [line for line in old if line not in new and after.keys().isdisjoint(keys.by_key([line]))]
-    names = some(
-        [
-            (match and line[match.end() :].strip()) or "one with no name"
-            for line in gone
-            for match in [keys.KEY.match(line)]
-        ]
-    )
+    comments = [line[match.end() :].strip() if (match := keys.KEY.match(line)) else "" for line in gone]
+    names = some([comment or "one with no name" for comment in comments])
     removal = f"remove {len(gone)} key{'s' * (len(gone) > 1)} ({names}) from"
     return f"{', and '.join([what] * bool(written) + [removal] * bool(gone))} {path}"
 

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -139,14 +138,11 @@ class Venv(Role):
         for link in Path(self.path).glob("bin/python*"):
             if not link.exists():  # its interpreter is gone, and venv would keep the dead link
                 host.files.remove(str(link))
-        with self._changing(host):
+        with unfinished.working_in(host, self.path, self._records()):
             host.run([python, "-Im", "venv", self.path], user=self._user(host), stream=True)
 
     def _records(self) -> list[str]:
         return [str(path) for path in Path(self.path).glob("lib/*/site-packages/*.dist-info")]
-
-    def _changing(self, host: Host) -> AbstractContextManager[None]:
-        return unfinished.working_in(host, self.path, self._records())
 
     def _clear(self, host: Host) -> None:
         """Without its record a package counts as missing, and pip writes its files again."""
@@ -168,7 +164,7 @@ class Venv(Role):
             host.files.make_folder(staging, uid=host.uid(self._user(host)))
             copies = [staging + path if path.startswith(_BUNDLES) else path for path in self.requirements]
             files = [f"--requirement={path}" for path in copies]
-            with self._changing(host):
+            with unfinished.working_in(host, self.path, self._records()):
                 host.retry(partial(self._pip_install, host, [*files, *self.packages]))
         finally:
             shutil.rmtree(staging, ignore_errors=True)
@@ -178,14 +174,10 @@ class Venv(Role):
         host.remember(f"venv {self.path}", {"installed": installed, "requests": requests})
 
     def _pip_install(self, host: Host, arguments: list[str]) -> None:
-        pip = [f"{self.path}/bin/python", "-Im", "pip", "install", "--disable-pip-version-check", "--no-input"]
+        pip = [f"{self.path}/bin/python", "-Im", "pip", "install"]
+        options = "--disable-pip-version-check", "--no-input", "--retries=2", "--no-cache-dir"
         try:
-            host.run(
-                [*pip, "--retries=2", "--no-cache-dir", *arguments],
-                user=self._user(host),
-                timeout=4 * 3600,
-                stream=True,
-            )
+            host.run([*pip, *options, *arguments], user=self._user(host), timeout=4 * 3600, stream=True)
         except CommandFailed as failure:
             if _NETWORK_TROUBLE.search(failure.result.stderr):
                 raise Transient(failure.cause, "Check the package index, and the host's network.") from None

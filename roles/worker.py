@@ -49,10 +49,7 @@ class Worker(Role):
             raise Failure("Slurm is a worker already.", 'Remove this step, and give `health` gate = ["slurm"].')
         if not re.fullmatch(r"[A-Za-z0-9:_.@\\-]+\.service", self._unit) or self._unit.startswith("hostagent-"):
             raise Failure(f"`{self.unit}` cannot be a worker's unit.", "Name a service that is not hostagent's own.")
-        if self._signal not in (
-            None,
-            *(each.name for each in signal.Signals if each.name not in ("SIGKILL", "SIGSTOP")),
-        ):
+        if self._signal and self._signal not in {each.name for each in signal.Signals} - {"SIGKILL", "SIGSTOP"}:
             raise Failure(f"`{self.drain_signal}` is no signal that lets jobs finish.", 'Write one such as "SIGQUIT".')
         if self.stop_timeout < 0:
             raise Failure("`stop_timeout` is below 0.", "Give a number of seconds.")
@@ -79,12 +76,10 @@ class Worker(Role):
                 yield from behind_gate(host, earlier, None)
             elif earlier.name != self.name and earlier.unit == unit:  # it was renamed
                 yield from (Absent(path=f"{runner.FOLDER}/{earlier.name}.{ending}") for ending in ("json", "sh"))
-        waits = self.busy and not self._signal
-        yield (
-            File(path=wait, content=HEAD + _WAIT.format(busy=shlex.quote(self.busy or "")), mode=0o644)
-            if waits
-            else Absent(path=wait)
-        )
+        if self.busy and not self._signal:
+            yield File(path=wait, content=HEAD + _WAIT.format(busy=shlex.quote(self.busy)), mode=0o644)
+        else:
+            yield Absent(path=wait)
         yield from drop_in(host, unit, holds.WORKER_DROP_IN, self._drop_in(host, wait))
         yield from behind_gate(host, runner.Runner(self.name, unit), Settings.installed())
         kept = {"schema": runner.SCHEMA, "unit": unit, "busy": self.busy or ""}

@@ -92,9 +92,8 @@ class Login:
             return
         table |= {name: [name, "x", str(_UNUSED_GID + n)] for n, name in enumerate(joining) if name not in table}
         for name, row in table.items():
-            row[3:] = [
-                ",".join([*(each for each in tools.members(row) if each != self.name), *[self.name] * (name in after)])
-            ]
+            others = [each for each in tools.members(row) if each != self.name]
+            row[3:] = [",".join(others + [self.name] * (name in after))]
         with tempfile.NamedTemporaryFile("w", dir="/run", prefix="hostagent-", errors="surrogateescape") as draft:
             draft.write("".join(":".join(row) + "\n" for name, row in table.items() if name not in leaving))
             draft.flush()

@@ -64,11 +64,6 @@ def make_file_system(host: Host, device: str, kind: str, label: str = "") -> Non
         state = f"holds {describe(found)}" if found else "is in use"
         raise Failure(f"{device} {state}, so it was not formatted.", "Check which disk that is.")
     host.run([f"mkfs.{kind}", *_FORMAT_OPTIONS[kind], *(["-L", label] if label else []), device], timeout=3600)
-    settle(host, device)
-
-
-def settle(host: Host, device: str) -> None:
-    """Let udev make the links by which fstab finds the device."""
-    if host.which("udevadm"):
+    if host.which("udevadm"):  # it makes the links by which fstab finds the device
         host.run(["udevadm", "trigger", "--action=change", device], check=False)
         host.run(["udevadm", "settle", "--timeout=30"], check=False)

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from hostagent import Change, Host
 
@@ -66,23 +65,19 @@ def with_entry(text: str, wanted: Entry) -> str:
     return "\n".join(lines) + "\n"
 
 
-def without(text: str, unwanted: Callable[[Entry], bool]) -> str:
-    return "\n".join(line for line in text.split("\n") if not ((entry := _parse(line)) and unwanted(entry)))
-
-
 def listing(host: Host, wanted: Entry) -> Change:
     return _change(host, f"list {wanted.place} in {PATH}", with_entry(read(host), wanted))
 
 
 def unlisting(host: Host, what: str, unwanted: Callable[[Entry], bool]) -> Change:
-    return _change(host, f"take {what} out of {PATH}", without(read(host), unwanted))
+    kept = (line for line in read(host).split("\n") if not ((entry := _parse(line)) and unwanted(entry)))
+    return _change(host, f"take {what} out of {PATH}", "\n".join(kept))
 
 
 def _change(host: Host, description: str, text: str) -> Change:
-    return edit.replacing(description, PATH, read(host), text, partial(_write, host, text))
+    def write() -> None:
+        host.files.write(os.path.realpath(PATH), text)
+        if host.systemd_running:
+            host.run(["systemctl", "daemon-reload"])
 
-
-def _write(host: Host, text: str) -> None:
-    host.files.write(os.path.realpath(PATH), text)
-    if host.systemd_running:
-        host.run(["systemctl", "daemon-reload"])
+    return edit.replacing(description, PATH, read(host), text, write)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from hostagent import CommandFailed, Failure, Host
 
+from ..running import run_or_advise
+
 OPPOSITES = {"noexec": "exec", "nosuid": "suid", "nodev": "dev", "ro": "rw", "noatime": "relatime"}
 
 
@@ -48,7 +50,4 @@ def mount(
 
 
 def remount(host: Host, path: str, options: Sequence[str], fix: str) -> None:
-    try:
-        host.run(["mount", "--options-source=mtab", "-o", ",".join(["remount", *options]), path])
-    except CommandFailed as failure:
-        raise Failure(failure.cause, fix) from None
+    run_or_advise(host, ["mount", "--options-source=mtab", "-o", ",".join(["remount", *options]), path], fix)

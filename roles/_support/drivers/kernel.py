@@ -15,10 +15,6 @@ def is_borrowed(host: Host) -> bool:
     return not host.systemd_running or any(map(os.path.exists, _CONTAINER_MARKS))
 
 
-def boot_id() -> str:
-    return read("/proc/sys/kernel/random/boot_id") or ""
-
-
 def read(path: str | Path) -> str | None:
     """A file of /proc or /sys, or None if this kernel does not show it."""
     try:

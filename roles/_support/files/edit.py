@@ -1,17 +1,42 @@
-"""Change a text file, with a diff for `plan`."""
+"""Compare and change a file's content, with a diff for `plan`."""
 
+import hashlib
+import io
 import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from typing import BinaryIO
 
 from hostagent import Change, Failure, Host
 
-from . import diff
+_LARGEST_DIFFED = 256 << 10
+
+
+def checksum(file: BinaryIO) -> str:
+    whole = hashlib.sha256()
+    while chunk := file.read(1 << 16):
+        whole.update(chunk)
+    return whole.hexdigest()
+
+
+def diff(host: Host, path: str, new: BinaryIO, *, exists: bool) -> str:
+    with new, host.files.open(path) if exists else io.BytesIO() as live:
+        return _unified(path, live.read(_LARGEST_DIFFED + 1) if exists else None, new.read(_LARGEST_DIFFED + 1))
+
+
+def _unified(path: str, old: bytes | None, new: bytes) -> str:
+    import difflib
+
+    if any(len(content) > _LARGEST_DIFFED or b"\0" in content for content in (old or b"", new)):
+        return f"{path} is binary or large: no diff\n"
+    before, after = (content.decode(errors="replace").splitlines(keepends=True) for content in (old or b"", new))
+    lines = difflib.unified_diff(before, after, "/dev/null" if old is None else path, path)
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
 
 
 def replacing(description: str, path: str, old: str | None, new: str, action: Callable[[], object]) -> Change:
-    return Change(description, action, diff.unified(path, None if old is None else os.fsencode(old), os.fsencode(new)))
+    return Change(description, action, _unified(path, None if old is None else os.fsencode(old), os.fsencode(new)))
 
 
 def whole_file(host: Host, path: str, text: str | None) -> Iterator[Change]:

@@ -2,9 +2,11 @@
 
 import os
 import stat
+from collections.abc import Iterator
+from functools import partial
 from typing import TypedDict
 
-from hostagent import Host
+from hostagent import Change, Host
 
 
 class Attributes(TypedDict):
@@ -17,8 +19,10 @@ def attributes(host: Host, owner: str | None, group: str | None, mode: int | Non
     return Attributes(uid=host.uid(owner), gid=host.gid(group), mode=mode)
 
 
-def differences(host: Host, found: os.stat_result, owner: str | None, group: str | None, mode: int | None) -> str:
-    """What is wanted and not so, in words; empty if nothing."""
+def giving(
+    host: Host, path: str, found: os.stat_result, owner: str | None, group: str | None, mode: int | None
+) -> Iterator[Change]:
+    """For a folder or a regular file."""
     wrong = []
     if host.uid(owner) not in (None, found.st_uid):
         wrong.append(f"owner {owner}")
@@ -26,4 +30,6 @@ def differences(host: Host, found: os.stat_result, owner: str | None, group: str
         wrong.append(f"group {group}")
     if mode not in (None, stat.S_IMODE(found.st_mode)):
         wrong.append(f"mode {mode:04o} (was {stat.S_IMODE(found.st_mode):04o})")
-    return ", ".join(wrong)
+    if wrong:
+        give = host.files.make_folder if stat.S_ISDIR(found.st_mode) else host.files.set_attributes
+        yield Change(f"give {path} {', '.join(wrong)}", partial(give, path, **attributes(host, owner, group, mode)))

@@ -4,23 +4,19 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
 
-from hostagent import Change, CommandFailed, Completed, Failure, Host, Missing, Transient
+from hostagent import Change, CommandFailed, Completed, Failure, Missing
 
 from ..drivers import kernel
 from ..files import unfinished
-from . import upgrade_change, upgraded
-from .dpkg import Name, no_candidate, parse_choices, sources_digest
-
-if TYPE_CHECKING:
-    from ...packages import Packages
+from .dpkg import Name, parse_choices
+from .manager import Manager, raise_if_permanent
 
 _OPTIONS = (
     *("--assumeyes", "--setopt=exit_on_lock=True", "--setopt=timeout=30", "--setopt=retries=1"),
@@ -41,7 +37,6 @@ _LOCK_LISTS = "/etc/dnf/plugins/versionlock.list", "/etc/dnf/versionlock.toml"
 _WRITTEN_TO = "/usr"
 _CACHES = "/var/cache/dnf", "/var/cache/libdnf5"
 _HISTORY, _AS_A_DEPENDENCY = "/var/lib/dnf/history.sqlite", (1, 4)
-_refreshed: WeakKeyDictionary[Host, str] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -77,69 +72,55 @@ def parse_transaction(text: str) -> dict[str, str]:
     return dict(re.findall(r"(?m)^ (\S+)\s+\S+\s+(\S+)", "".join(sections)))
 
 
-@dataclass(frozen=True)
-class Dnf:
-    host: Host
-    step: "Packages"
+class Dnf(Manager):
+    tool = "dnf"
+    sources = "etc/dnf/dnf.conf", "etc/yum.repos.d/*", "etc/dnf/vars/*", "etc/dnf/modules.d/*"
+    lists, downloads = "var/cache/*dnf*/*/repodata/repomd.xml", "var/cache/*dnf*/*/packages/*.rpm"
 
-    def changes(self) -> Iterator[Change]:
-        host, step = self.host, self.step
-        if not host.which("dnf"):
-            raise Failure(f"`packages` needs dnf, which {host.facts.os.name} lacks.", "Use a release that has it.")
-        if unfinished.left_in(host, _WRITTEN_TO) is not None:
-            yield Change("finish an interrupted dnf run", partial(host.retry, self._repair))
-        installed = self.installed()
-        lacking, optional = (self._lacking(installed, entries) for entries in (step.install, step.optional))
-        if lacking or (optional and not self.lists_cover_sources()):
-            yield Change("refresh the package lists", partial(host.retry, self.refresh))
-        entries = [*lacking, *optional]
-        # Before anything is removed, so that a misspelt name leaves the host as it was.
-        if entries and self.lists_cover_sources():
-            offers = self._resolve(lacking, optional)
-            entries = [entry for entry in entries if entry in offers]
-        if unwanted := [rpm for entry in step.remove for rpm in self._named(installed, Name.parse(entry))]:
-            yield Change(f"remove {', '.join(rpm.name for rpm in unwanted)}", partial(self._remove, unwanted))
-        if entries:
-            yield Change(f"install {', '.join(entries)}", partial(host.retry, partial(self._install, entries)))
-        if automatic := self._automatic(self.installed() if entries else installed):
-            mark = partial(self.run, "mark", "install", "--disablerepo=*", *automatic)
-            yield Change(f"mark {', '.join(automatic)} as wanted, and not only a dependency", mark)
-        if unheld := self._unheld():
-            yield Change(f"hold {', '.join(unheld)}", partial(host.retry, partial(self._hold, unheld)))
-        if step.upgrade:
-            yield from self._upgrading()
-        if step.clean and any(Path("/var/cache").glob("*dnf*/*/packages/*.rpm")):
-            yield Change("delete downloaded package files", partial(self.run, "clean", "packages"))
+    @cached_property
+    def _database(self) -> list[Rpm]:
+        return self._rpms()
 
-    def installed(self) -> list[Rpm]:
+    def _rpms(self) -> list[Rpm]:
         query = ["rpm", "--query", "--all", "--nodigest", "--nosignature", f"--queryformat={_FORMAT}"]
         return parse_listing(self.host.run(query).stdout)
+
+    def installed(self, pattern: str) -> set[str]:
+        return {rpm.name for rpm in self._rpms() if fnmatch(rpm.name, pattern)}
+
+    def offered(self, pattern: str) -> dict[str, Sequence[str]]:
+        rpms = [rpm for rpm in self._query(pattern) if fnmatch(rpm.name, pattern)]
+        return {rpm.name: [each.version for each in rpms if each.name == rpm.name] for rpm in rpms}
+
+    def preparing(self) -> Iterator[Change]:
+        if not self.host.which("dnf"):
+            raise Failure(f"`packages` needs dnf, which {self.host.facts.os.name} lacks.", "Use a release that has it.")
+        if unfinished.left_in(self.host, _WRITTEN_TO) is not None:
+            yield Change("finish an interrupted dnf run", partial(self.with_lists, self._repair))
 
     def _named(self, rpms: Sequence[Rpm], name: Name) -> list[Rpm]:
         return [rpm for rpm in rpms if rpm.name == name.package and rpm.fits(name, self.host.facts.arch)]
 
-    def _present(self, installed: Sequence[Rpm], name: Name) -> list[Rpm]:
+    def _present(self, name: Name) -> list[Rpm]:
         """As dnf sees it: the package, or one that provides its name."""
-        if (found := self._named(installed, name)) or name.version:
+        if (found := self._named(self._database, name)) or name.version:
             return found
         query = ["rpm", "--query", f"--queryformat={_FORMAT}", "--whatprovides", name.package]
         providers = parse_listing(self.host.run(query, check=False).stdout)
         return [rpm for rpm in providers if rpm.fits(name, self.host.facts.arch)]
 
-    def _lacking(self, installed: Sequence[Rpm], entries: Sequence[str]) -> list[str]:
+    def lacking(self, entries: Sequence[str]) -> list[str]:
         choices = {entry: parse_choices(entry) for entry in entries}
-        absent = [entry for entry, names in choices.items() if not any(self._named(installed, n) for n in names)]
-        return [entry for entry in absent if not any(self._present(installed, name) for name in choices[entry])]
+        absent = [entry for entry, names in choices.items() if not any(self._named(self._database, n) for n in names)]
+        return [entry for entry in absent if not any(map(self._present, choices[entry]))]
 
-    def offered(self, *query: str) -> list[Rpm]:
+    def _query(self, *query: str) -> list[Rpm]:
         # Without plugins, or a held package would hide its other versions.
         options = "--cacheonly", "--quiet", "--disableplugin=versionlock", f"--queryformat={_FORMAT}"
         return parse_listing(self.run("repoquery", *options, *query, stream=False).stdout)
 
-    def _resolve(self, required: Sequence[str], optional: Sequence[str] = ()) -> dict[str, str]:
-        """For each entry that is on offer, what to tell dnf for the first of its choices that it can install."""
-        entries = [*required, *optional]
-        offered = self.offered(*{name.package for entry in entries for name in parse_choices(entry)})
+    def installable(self, entries: Sequence[str]) -> dict[str, str | None]:
+        offered = self._query(*{name.package for entry in entries for name in parse_choices(entry)})
 
         def first(choices: list[Name]) -> str | None:
             for name in choices:
@@ -147,63 +128,44 @@ class Dnf:
                     newest = max(fitting, key=Rpm.order)
                     return str(newest) if name.version else f"{newest.name}.{newest.architecture}"
             virtual = (name for name in choices if not name.version and not name.architecture)
-            return next((name.package for name in virtual if self.offered("--whatprovides", name.package)), None)
+            return next((name.package for name in virtual if self._query("--whatprovides", name.package)), None)
 
-        offers = {entry: offer for entry in entries if (offer := first(parse_choices(entry)))}
-        if unknown := [entry for entry in required if entry not in offers]:
-            raise self._no_candidate(unknown)
-        if skipped := [entry for entry in optional if entry not in offers]:
-            self.host.note(f"optional, and not available on {self.host.facts.os.name}: {', '.join(skipped)}")
-        return offers
+        return {entry: first(parse_choices(entry)) for entry in entries}
 
-    def _no_candidate(self, entries: Sequence[str]) -> Missing:
-        name = parse_choices(entries[0])[0]
-        others = sorted(self.offered(name.package), key=Rpm.order) if name.version else []
-        return no_candidate(self.host, entries, list(dict.fromkeys(f"{rpm.version}-{rpm.release}" for rpm in others)))
+    def instead_of(self, name: Name) -> Sequence[str]:
+        others = sorted(self._query(name.package), key=Rpm.order) if name.version else []
+        return list(dict.fromkeys(f"{rpm.version}-{rpm.release}" for rpm in others))
 
-    def lists_cover_sources(self) -> bool:
-        fetched = any(Path("/var/cache").glob("*dnf*/*/repodata/repomd.xml"))
-        return fetched and self.host.recall("dnf sources") == _sources()
+    def _fetch_lists(self, *options: str) -> None:
+        self.run("makecache", "--refresh", *options)
 
-    def refresh(self) -> None:
-        if _refreshed.get(self.host) != (sources := _sources()):
-            self.run("makecache", "--refresh")
-            _refreshed[self.host] = sources
-            self.host.remember("dnf sources", sources)
-
-    def _install(self, entries: Sequence[str]) -> None:
-        self.refresh()
-        offers = self._resolve(entries)
-        moving = {name.package for entry in entries for name in parse_choices(entry)}
+    def install(self, offers: Mapping[str, str]) -> None:
+        moving = {name.package for entry in offers for name in parse_choices(entry)}
         if held := moving & {Name.parse(entry).package for entry in self.step.hold} & _held():
             self.run("versionlock", "delete", *held)
-        with unfinished.working_in(self.host, _WRITTEN_TO, list(map(str, self.installed()))):
-            self.run("install", f"--setopt=install_weak_deps={self.step.recommends}", *offers.values())
+        self._transact("install", f"--setopt=install_weak_deps={self.step.recommends}", *offers.values())
 
-    def _upgrading(self) -> Iterator[Change]:
-        installed = self.installed()
-        names = {rpm.name for name in upgraded(self.step.upgrade) for rpm in self._named(installed, name)} - _held()
+    def _transact(self, *command: str) -> None:
+        with unfinished.working_in(self.host, _WRITTEN_TO, list(map(str, self._rpms()))):
+            self.run(*command)
+
+    def upgrading(self) -> Iterator[Change]:
+        names = {rpm.name for name in self.step.upgraded() for rpm in self._named(self._database, name)} - _held()
         command = "upgrade", f"--setopt=install_weak_deps={self.step.recommends}", *sorted(names)
-
-        def upgrade() -> None:
-            self.refresh()
-            with unfinished.working_in(self.host, _WRITTEN_TO, list(map(str, self.installed()))):
-                self.run(*command)
-
         if (names or self.step.upgrade is True) and (versions := self.host.retry(partial(self._simulate, command))):
-            yield upgrade_change(versions, partial(self.host.retry, upgrade))
+            yield self._upgrade_change(versions, partial(self._transact, *command))
 
     def _simulate(self, command: Sequence[str]) -> dict[str, str]:
         """With today's lists. They are fetched into a copy, because `plan` changes nothing."""
         with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="hostagent-") as folder:
             options = []
-            if _refreshed.get(self.host) != _sources():
+            if not self._has_todays_lists():
                 for cache in filter(Path.is_dir, map(Path, _CACHES)):
                     shutil.copytree(
                         cache, folder, ignore=shutil.ignore_patterns("packages", "*.pid"), dirs_exist_ok=True
                     )
                 options = [f"--setopt=cachedir={folder}", f"--setopt=system_cachedir={folder}"]
-                self.run("makecache", "--refresh", *options)
+                self._fetch_lists(*options)
             try:
                 return parse_transaction(self.run(*command, *options, "--cacheonly", "--assumeno").stdout)
             except CommandFailed as failure:  # as it does whenever there is something to say no to
@@ -213,45 +175,55 @@ class Dnf:
 
     def _repair(self) -> None:
         """rpm lists a package before its scripts have run, and an old version until the new one is whole."""
-        self.refresh()
         before = set(unfinished.left_in(self.host, _WRITTEN_TO))
-        new = [rpm for rpm in self.installed() if str(rpm) not in before]
-        if new and self.offered("--duplicates"):
+        new = [rpm for rpm in self._rpms() if str(rpm) not in before]
+        if new and self._query("--duplicates"):
             self.run("remove", "--duplicates")
-        if again := new and set(new) & set(self.offered(*{rpm.name for rpm in new})):
+        if again := new and set(new) & set(self._query(*{rpm.name for rpm in new})):
             self.run("reinstall", *map(str, again))
         unfinished.flush(self.host, _WRITTEN_TO)
         unfinished.forget(self.host, _WRITTEN_TO)
 
-    def _remove(self, unwanted: Sequence[Rpm]) -> None:
-        before = set(self.installed())
-        self.run("remove", "--disablerepo=*", *map(str, unwanted))
-        if dependents := sorted(rpm.name for rpm in before - set(self.installed()) - set(unwanted)):
-            self.host.note(f"these depended on what was removed, and went too: {', '.join(dependents)}")
+    def removal(self) -> Change | None:
+        unwanted = [rpm for entry in self.step.remove for rpm in self._named(self._database, Name.parse(entry))]
 
-    def _automatic(self, installed: Sequence[Rpm]) -> list[str]:
+        def remove() -> None:
+            before = set(self._rpms())
+            self.run("remove", "--disablerepo=*", *map(str, unwanted))
+            if dependents := sorted(rpm.name for rpm in before - set(self._rpms()) - set(unwanted)):
+                self.host.note(f"these depended on what was removed, and went too: {', '.join(dependents)}")
+
+        return Change(f"remove {', '.join(rpm.name for rpm in unwanted)}", remove) if unwanted else None
+
+    def automatic(self) -> Iterator[str]:
         """What the step asks for, and `dnf autoremove` may take."""
-        marked, automatic = _automatically_installed(), []
+        marked = _automatically_installed()
         for choices in map(parse_choices, (*self.step.install, *self.step.optional)):
-            found = [f"{rpm.name}.{rpm.architecture}" for name in choices for rpm in self._named(installed, name)]
-            automatic += found[:1] if marked.issuperset(found) else []
-        return list(dict.fromkeys(automatic))
+            found = [f"{rpm.name}.{rpm.architecture}" for name in choices for rpm in self._named(self._database, name)]
+            if found and marked.issuperset(found):
+                yield found[0]
 
-    def _unheld(self) -> list[str]:
-        installed, names = self.installed() if self.step.hold else [], []
+    def mark_wanted(self, names: Sequence[str]) -> None:
+        self.run("mark", "install", "--disablerepo=*", *names)
+
+    def unheld(self) -> list[str]:
+        names = set()
         for name in map(Name.parse, self.step.hold):
-            if not (found := self._present(installed, name)):
+            if not (found := self._present(name)):
                 raise Missing(f"{name} cannot be held, because it is not installed.", "Add it to `install`.")
-            names.append(found[0].name)
-        return sorted(set(names) - _held())
+            names.add(found[0].name)
+        return sorted(names - _held())
 
-    def _hold(self, names: Sequence[str]) -> None:
+    def hold(self, names: Sequence[str]) -> None:
         if not self.host.run(["dnf", "versionlock", "--help"], check=False).stdout.count("versionlock ["):
             self.run("install", "dnf-command(versionlock)")
         self.run("versionlock", "add", *names)
 
+    def clean(self) -> None:
+        self.run("clean", "packages")
+
     def run(self, *arguments: str, stream: bool = True) -> Completed:
-        deadline = time.monotonic() + self.step.lock_timeout
+        began = time.monotonic()
         while True:
             result = self.host.run(["dnf", *_OPTIONS, *arguments], check=False, timeout=4 * 3600, stream=stream)
             output = result.stdout + result.stderr
@@ -260,18 +232,10 @@ class Dnf:
             if not (locked := _LOCKED.search(output)):
                 break
             holder = f"{kernel.read(f'/proc/{locked[1]}/comm')} (process {locked[1]})" if locked[1] else "rpm"
-            if time.monotonic() > deadline:
-                cause = f"waited {self.step.lock_timeout:g} s for {holder}, which holds dnf's lock."
-                raise Failure(cause, "Let it finish, or raise `lock_timeout`.")
-            self.host.note(f"waiting for {holder}, which holds dnf's lock")
-            time.sleep(1)
-        brief = Completed(["dnf", *arguments], result.code, result.stdout, result.stderr)
-        for pattern, fix in _PERMANENT.items():
-            if re.search(pattern, output):
-                raise CommandFailed(brief, fix=fix)
+            self._wait_for(f"{holder}, which holds dnf's lock", began, 1)
+        raise_if_permanent(brief := replace(result, argv=["dnf", *arguments]), _PERMANENT)
         if trouble := _MIRROR_TROUBLE.findall(output):
-            _refreshed.pop(self.host, None)  # the mirror may have moved on since the lists were fetched
-            raise Transient(trouble[0].strip(" -"), "Check that repository, and the host's network.")
+            raise self._mirror_trouble(trouble[0].strip(" -"))
         raise CommandFailed(brief)
 
 
@@ -291,8 +255,3 @@ def _automatically_installed() -> set[str]:
 def _held() -> set[str]:
     lines = "\n".join(kernel.read(path) or "" for path in _LOCK_LISTS)
     return {old or new for old, new in re.findall(r'^(?:(\w\S*)-[0-9]+:\S+|name = "(.+)")$', lines, re.MULTILINE)}
-
-
-def _sources() -> str:
-    folders = "/etc/yum.repos.d", "/etc/dnf/vars", "/etc/dnf/modules.d"
-    return sources_digest([Path("/etc/dnf/dnf.conf"), *(p for name in folders for p in sorted(Path(name).glob("*")))])

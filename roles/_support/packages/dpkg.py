@@ -1,14 +1,11 @@
 """What dpkg has installed, and how a step names a package."""
 
-import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
 
-from hostagent import Failure, Host, Missing
+from hostagent import Failure, Host
 
 _NAME = re.compile(r"([A-Za-z0-9][\w+.-]*)(?::([a-z0-9_-]+))?(?:=([\w.+:~^*-]+))?", re.ASCII)
 _FORMAT = r"${Package}\t${Architecture}\t${Version}\t${db:Status-Abbrev}\t${Provides}\n"
@@ -46,20 +43,6 @@ def parse_choices(entry: str) -> list[Name]:
     return [Name.parse(choice) for choice in entry.split("|")]
 
 
-def no_candidate(host: Host, entries: Sequence[str], versions: Sequence[str]) -> Missing:
-    """`versions` are those on offer of the first entry."""
-    system, name = host.facts.os.name, parse_choices(entries[0])[0]
-    if name.version and versions:
-        return Missing(f"{name} is not on offer on {system}.", f"Choose from: {', '.join(versions)}.")
-    verb, pronoun = ("have", "them") if len(entries) > 1 else ("has", "it")
-    fix = f"Remove {pronoun}, or list {pronoun} under `optional`."
-    return Missing(f"{', '.join(entries)} {verb} no candidate on {system}.", fix)
-
-
-def sources_digest(files: Iterable[Path]) -> str:
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in files if path.is_file())).hexdigest()
-
-
 @dataclass(frozen=True)
 class Package:
     name: str
@@ -87,21 +70,17 @@ class Package:
 
 
 class Database:
-    def __init__(self, listing: str) -> None:
-        rows = (line.split("\t") for line in listing.splitlines())
-        self.packages = [
-            Package(name, architecture, version, status, tuple(re.findall(r"(?:^|, )([^ ,]+)", provides)))
-            for name, architecture, version, status, provides in rows
-            if status[1] != "n"
-        ]
-        self.native = next((package.architecture for package in self.packages if package.name == "dpkg"), "")
-
-    @classmethod
-    def read(cls, host: Host) -> "Database":
+    def __init__(self, host: Host) -> None:
         if not host.which("dpkg-query"):
             fix = "Use Debian, Ubuntu, Amazon Linux or the RHEL family."
             raise Failure(f"`packages` needs apt or dnf, which {host.facts.os.name} lacks.", fix)
-        return cls(host.run(["dpkg-query", "--show", f"--showformat={_FORMAT}"]).stdout)
+        listing = host.run(["dpkg-query", "--show", f"--showformat={_FORMAT}"]).stdout
+        self.packages = [
+            Package(name, architecture, version, status, tuple(re.findall(r"(?:^|, )([^ ,]+)", provides)))
+            for name, architecture, version, status, provides in (line.split("\t") for line in listing.splitlines())
+            if status[1] != "n"
+        ]
+        self.native = next((package.architecture for package in self.packages if package.name == "dpkg"), "")
 
     def find(self, name: Name) -> Package | None:
         """The package, even if only its configuration files are left."""

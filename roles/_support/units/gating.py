@@ -9,7 +9,7 @@ from hostagent.health.settings import FILE, FULL_UNIT, PROGRAM, Settings
 
 from ...absent import Absent
 from ...file import File
-from .removal import without_unit
+from .own_units import without_unit
 
 HEAD = "# Written by hostagent.\n"
 

@@ -6,13 +6,7 @@ import re
 from pathlib import Path
 
 _LINKS = "/etc/systemd/system"
-_FOLDERS = (
-    _LINKS,
-    "/run/systemd/system",
-    "/usr/local/lib/systemd/system",
-    "/usr/lib/systemd/system",
-    "/lib/systemd/system",
-)
+_FOLDERS = _LINKS, *(f"{top}/systemd/system" for top in ("/run", "/usr/local/lib", "/usr/lib", "/lib"))
 _LINK_FOLDERS = {"WantedBy": "wants", "RequiredBy": "requires"}
 
 
