@@ -1,10 +1,11 @@
-"""Dataclasses that share their methods. hostagent's private types are these.
+"""Dataclasses that share their methods, for hostagent's private types.
 
 `@dataclass` compiles up to six methods for each class, which would be a quarter of a run that changes nothing.
+Its instances are quicker to make and to hash, so it stays for data that comes by the million, and for public types.
 """
 
 from collections.abc import Callable
-from dataclasses import MISSING, Field, FrozenInstanceError, dataclass, field, fields
+from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -17,28 +18,29 @@ else:
 
 
 class _Shared:
-    __fields: ClassVar[tuple[Field[Any], ...]]
+    __defaults: ClassVar[dict[str, Any]]
+    __factories: ClassVar[dict[str, Callable[[], Any]]]
+    __required: ClassVar[set[str]]
     _compared: ClassVar[Callable[..., Any]]
 
     def __init_subclass__(cls) -> None:
         cls.__doc__ = cls.__doc__ or cls.__name__  # or one is made, slowly
-        cls.__fields = fields(dataclass(init=False, repr=False, eq=False)(cls))  # type: ignore[arg-type]
-        cls._compared = attrgetter("__class__", *(each.name for each in cls.__fields))
+        own = fields(dataclass(init=False, repr=False, eq=False)(cls))  # type: ignore[arg-type]
+        cls.__defaults = {each.name: each.default for each in own}
+        cls.__factories = {each.name: each.default_factory for each in own if each.default_factory is not MISSING}
+        cls.__required = {each.name for each in own if each.default is each.default_factory is MISSING}
+        cls._compared = attrgetter("__class__", *cls.__defaults)
 
     def __init__(self, /, *values: Any, **given: Any) -> None:
-        count, state = len(values) + len(given), vars(self)
-        given.update(zip(self.__match_args__, values, strict=False))  # type: ignore[attr-defined]
-        for each in self.__fields:
-            if each.name in given:
-                state[each.name], count = given[each.name], count - 1
-            elif each.default is not MISSING:
-                state[each.name] = each.default
-            elif each.default_factory is not MISSING:
-                state[each.name] = each.default_factory()
-            else:
-                raise TypeError(f"{type(self).__name__} needs `{each.name}`")
-        if count:
-            raise TypeError(f"{type(self).__name__} takes {', '.join(state)}, each once, and nothing else")
+        count = len(values) + len(given)
+        given.update(zip(self.__match_args__, values))  # type: ignore[attr-defined]  # noqa: B905
+        state = self.__defaults | given
+        if len(given) != count or len(state) != len(self.__defaults) or not self.__required.issubset(given):
+            raise TypeError(f"{type(self).__name__} takes {', '.join(self.__defaults)}, and got {', '.join(given)}")
+        for name, make in self.__factories.items():
+            if name not in given:
+                state[name] = make()
+        object.__setattr__(self, "__dict__", state)
         self.__post_init__()
 
     def __post_init__(self) -> None:
@@ -48,7 +50,7 @@ class _Shared:
         return isinstance(other, _Shared) and self._compared(self) == other._compared(other)
 
     def __repr__(self) -> str:
-        shown = (f"{each.name}={getattr(self, each.name)!r}" for each in self.__fields)
+        shown = (f"{name}={getattr(self, name)!r}" for name in self.__defaults)
         return f"{type(self).__qualname__}({', '.join(shown)})"
 
 

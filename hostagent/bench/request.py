@@ -1,11 +1,12 @@
 """What the `benchmark` role asks of the service, and whether a result answers it."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any
 
 from ..base.errors import Failure, nearest
 from ..base.paths import FULL_TIER
+from ..base.structs import Frozen
 from ..base.values import figure
 from ..system import stored
 from . import results
@@ -19,8 +20,7 @@ SCHEMA = 1
 REQUEST = FULL_TIER / "bench.json"
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Frozen):
     dir: str
     size: int
     engine: str
@@ -99,8 +99,7 @@ def _label(measurement: Measurement, setting: str = "") -> str:
     return f"{measurement.name} on {where}" if where else measurement.name
 
 
-@dataclass(frozen=True)
-class Installed:
+class Installed(Frozen):
     """The request as the role leaves it on the host."""
 
     request: Request

@@ -1,9 +1,10 @@
 """The record of the service's last run. A run that dies leaves no result, so this is all that is left of it."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 
 from ..base.paths import RESULTS, STATE
+from ..base.structs import Frozen
 from ..base.sysfs import boot_id
 from ..system import commands, stored
 
@@ -21,8 +22,7 @@ _ENDINGS = {
 }
 
 
-@dataclass(frozen=True)
-class ServiceRun:
+class ServiceRun(Frozen):
     # systemd's name for the run.
     invocation: str = ""
     # The boot in which the run began, until it ends.

@@ -3,10 +3,11 @@
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
 from ..base.paths import RESULTS
+from ..base.structs import Frozen
 from ..system import commands, stored
 from ..system.facts import Facts
 from . import results, service_run
@@ -21,8 +22,7 @@ _GRACE_SECONDS = 2 * 3600
 State = Literal["passing", "failed", "silent", "unmeasured"]
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(Frozen):
     state: State
     reasons: list[str] = field(default_factory=list)
     # The newest that this machine gave for this request.

@@ -3,11 +3,11 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from ..base.errors import Failure, explain
 from ..base.paths import PACKAGE
+from ..base.structs import Frozen
 from ..system import commands
 from ..system.gpus import gpu_environment, python_with_cupy
 from .results import Document
@@ -17,8 +17,7 @@ _START = "import sys; sys.path[0] = sys.argv[1]; from hostagent.bench.suite_proc
 _PROGRESS = "@@progress "
 
 
-@dataclass(frozen=True)
-class Suite:
+class Suite(Frozen):
     probes: list[str]
     # The fields of each `Case`, and of a `ModelCase`.
     cases: list[dict[str, Any]]

@@ -5,10 +5,11 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, TypeVar
 
 from ..base.errors import Failure, failures_at
+from ..base.structs import Frozen
 from ..base.values import ByteCount, convert, parameters, show
 from ..config.toml import table
 
@@ -44,7 +45,7 @@ def read_table(kind: type[_Table], written: object, name: str) -> _Table:
 
 def _converted(value: object, hint: Any, place: str) -> Any:
     with failures_at(place):
-        return convert(value, hint, lambda path, _: path)
+        return convert(value, hint)
 
 
 def positive(name: str, value: float | None) -> None:
@@ -52,8 +53,7 @@ def positive(name: str, value: float | None) -> None:
         raise Failure(f"`{name}` is {value:g}.", "Give a number above zero.")
 
 
-@dataclass(frozen=True)
-class Resources:
+class Resources(Frozen):
     vcpus: float | None = None
     memory: ByteCount | None = None
     shared_memory: ByteCount | None = None
@@ -65,8 +65,7 @@ class Resources:
                 raise Failure(f"`{name}` is {size} bytes.", f'Give it a unit, such as "{size}M".')
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(Frozen):
     """One row of `machines`."""
 
     label: str
@@ -95,8 +94,7 @@ class Machine:
         return self.processor_count * (self.processor in ("inf", "trn"))
 
 
-@dataclass(frozen=True)
-class Spec:
+class Spec(Frozen):
     name: str = "experiment"
     backend: Literal["local", "ssh", "slurm", "aws-batch"] = "local"
     command: str | Sequence[str] = ""

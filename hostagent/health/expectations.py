@@ -1,17 +1,16 @@
 """What a host should have, against what it has."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from ..base.errors import Failure, failures_at, nearest
+from ..base.structs import Frozen
 from ..base.values import AbsolutePath, ByteCount, convert, readable_bytes
 from .checks import Action, Finding
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(Frozen):
     rule: Literal["exact", "least", "glob"]
     # How a value reads.
     form: str
@@ -52,7 +51,7 @@ def _value(key: str, value: Any) -> Any:
     hint = {"mounts": list[AbsolutePath], "memory": ByteCount}.get(key, hint)
     listed = [value] if hint == list[str] and not isinstance(value, list) else value
     with failures_at(f"`{key}`"):
-        value = convert(listed, hint, lambda path, _: path, loose=True)
+        value = convert(listed, hint, loose=True)
     if key == "memory" and value < 1 << 20:
         raise Failure(f"`memory` is {value} bytes.", 'Give its unit, as in "512G".')
     if hint is int and value < 0:

@@ -8,10 +8,11 @@ import signal
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ..base.structs import Struct
 from ..base.sysfs import process_identity, read_line
 from ..system import commands
 
@@ -22,8 +23,7 @@ _SECONDS_TO_DIE = 0.2
 Work = Callable[[], Iterable[Any]]
 
 
-@dataclass
-class Said:
+class Said(Struct):
     """What a work yielded, as JSON values, and why it did not reach its end."""
 
     values: list[Any] = field(default_factory=list)

@@ -2,9 +2,10 @@
 
 import contextlib
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from typing import Any
 
+from ..base.structs import Struct
 from ..base.sysfs import boot_id
 from ..system import stored
 from . import record_file
@@ -13,8 +14,7 @@ from .settings import Settings
 from .verdict import Health
 
 
-@dataclass
-class Record:
+class Record(Struct):
     # The newest verdict, and the boot in which it was given.
     health: dict[str, Any] | None = None
     boot: str = ""

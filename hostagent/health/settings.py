@@ -1,12 +1,13 @@
 """What a `health` step asks for, as the host keeps it."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from pathlib import Path
 from typing import Any
 
 from ..base.paths import FULL_TIER
 from ..base.registry import IN_BUNDLE, also_use_extensions
+from ..base.structs import Frozen
 from ..system import stored
 from .workers import Worker
 
@@ -17,8 +18,7 @@ FULL_UNIT = "hostagent-health-full.service"
 GPU_PROBES = ("gemm", "gpu_memory", "host_to_gpu")
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Frozen):
     expect: dict[str, Any] = field(default_factory=dict)
     floor: dict[str, float] = field(default_factory=dict)
     commands: dict[str, str] = field(default_factory=dict)

@@ -1,11 +1,12 @@
 """What the scheduled runs have measured: the full level, and the `benchmark` step."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from ..base.paths import RESULTS
+from ..base.structs import Frozen
 from ..base.sysfs import read_line
 from ..bench import results, service_run
 from ..bench.measurement import measurements_in
@@ -15,8 +16,7 @@ from .checks import Finding
 from .settings import FULL_UNIT, Settings
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(Frozen):
     # The unit that measures it.
     unit: str
     findings: list[Finding]

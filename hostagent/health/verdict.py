@@ -1,9 +1,10 @@
 """A host's findings, and what they add up to."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, field
 from typing import Any, Literal
 
+from ..base.structs import Struct
 from ..bench.measurement import Measurement
 from ..system import stored
 from .checks import Action, Finding
@@ -11,8 +12,7 @@ from .checks import Action, Finding
 _GRAVEST_FIRST: tuple[Action, ...] = ("replace", "reboot", "reset", "none")
 
 
-@dataclass
-class Health:
+class Health(Struct):
     checks: list[Finding]
     level: str = "quick"
     # What the host has, by the keys of `expect`.

@@ -3,9 +3,9 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from . import vipu
 from .network import Network, survey
 from .settings import Pod
@@ -14,8 +14,7 @@ COUNT_GPUS = "ls -d /proc/driver/nvidia/gpus/* 2>/dev/null | grep . || nvidia-sm
 _GRAPHCORE_LOGS = ("HOROVOD_LOG_LEVEL", "IPUOF_LOG_LEVEL", "POPLAR_LOG_LEVEL")
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(Frozen):
     variables: dict[str, str]
     network: Network
     gpus: int

@@ -5,10 +5,10 @@ import json
 import shlex
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface, IPv6Address, IPv6Interface
 
 from ..base.errors import Failure, nearest
+from ..base.structs import Frozen
 from ..fleet.shell import Shell
 from .settings import Pod
 
@@ -16,14 +16,12 @@ Address = IPv4Address | IPv6Address
 SBIN = 'PATH="$PATH:/usr/sbin:/sbin"; '
 
 
-@dataclass(frozen=True)
-class Interface:
+class Interface(Frozen):
     name: str
     address: IPv4Interface | IPv6Interface
 
 
-@dataclass(frozen=True)
-class Network:
+class Network(Frozen):
     interface: Interface
     # By host, the main one first.
     addresses: dict[str, Address]

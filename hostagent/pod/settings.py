@@ -4,11 +4,12 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from ..base.values import show
 from ..config.inventory import Inventory, Target
 from ..config.toml import names, table
@@ -17,8 +18,7 @@ from ..fleet.shell import Shell, Shells
 _VARIABLE = re.compile(r"^~(?=/|$)|\$(USER|HOME)\b|\$\{(USER|HOME)\}")
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Frozen):
     main: str | None = None
     hosts: Sequence[str] = ()
     home: str | None = None

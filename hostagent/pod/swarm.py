@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 
 # After this many failures a host neither gives to its peers nor, if it was the receiver, takes from them.
 _PATIENCE = 3
 
 
-@dataclass(frozen=True)
-class Transfer:
+class Transfer(Frozen):
     sender: str
     receiver: str
     piece: int

@@ -7,10 +7,11 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from ..base.errors import Failure
+from ..base.structs import Struct
 from ..base.values import readable_bytes
 from ..engine.events import Change, Event, Note, Progress
 from ..engine.outcome import HostEnded, HostOutcome
@@ -31,8 +32,7 @@ _File = tuple[str, bytes]
 _SECONDS_BETWEEN_LINES = 60
 
 
-@dataclass
-class Difference:
+class Difference(Struct):
     """What one host lacks."""
 
     files: int = 0

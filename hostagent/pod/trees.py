@@ -3,10 +3,10 @@
 import json
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from ..base.errors import Failure
+from ..base.structs import Frozen
 from ..fleet.shell import Shell
 from .settings import Pod
 
@@ -35,8 +35,7 @@ print(json.dumps({
 """
 
 
-@dataclass(frozen=True)
-class Venv:
+class Venv(Frozen):
     path: str
     kind: str
     base: str
@@ -44,8 +43,7 @@ class Venv:
     uses: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Trees:
+class Trees(Frozen):
     folders: Sequence[str]
     # As they are on the main host.
     venvs: Sequence[Venv]

@@ -4,11 +4,11 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 from ...base.errors import Failure
+from ...base.structs import Frozen
 from .shard import CONVERT, Shard, first_bytes, read_shard
 
 _LONGEST_INDEX = 1 << 30
@@ -19,8 +19,7 @@ _NUMBERED = re.compile(r"(.*-)([0-9]{1,6})(-of-([0-9]{1,6})\.safetensors)")
 _OTHER_FORMATS = {".bin": "PyTorch .bin", ".pt": "PyTorch .pt", ".pth": "PyTorch .pth", ".gguf": "GGUF"}
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(Frozen):
     path: str
     shards: Sequence[Shard]
     # The folder's other safetensors files.

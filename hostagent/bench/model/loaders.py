@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ...base.errors import Failure, nearest
+from ...base.structs import Frozen
 
 
-@dataclass(frozen=True)
-class Loader:
+class Loader(Frozen):
     name: str
     backend: str | None = None
     # Its package, and the oldest release that this code is right for.

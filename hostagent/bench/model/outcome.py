@@ -3,10 +3,10 @@
 import os
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ...base.errors import Failure
+from ...base.structs import Frozen
 from ...base.values import figure, readable_bytes
 from ...base.version import __version__
 from ..measurement import MODEL_LOAD, Measurement
@@ -23,8 +23,7 @@ _NO_SETTINGS = ("block_size", "queue_depth", "threads", "submit", "overlap")
 _STRAY_SHARE = 0.05
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(Frozen):
     """One loader's samples, all cold or all from the page cache."""
 
     runner: ModelRunner

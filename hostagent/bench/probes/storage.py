@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from ...base.errors import Failure
+from ...base.structs import Frozen
 from ..measurement import Measurement
 from ..storage.bottleneck import verdicts
 from ..storage.case import Case
@@ -16,8 +16,7 @@ from ..storage.runner import Runner
 from . import Probe
 
 
-@dataclass(frozen=True)
-class Timetable:
+class Timetable(Frozen):
     """Hosts with the same timetable and flags take each sample together."""
 
     start: float

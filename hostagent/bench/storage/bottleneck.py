@@ -3,10 +3,11 @@
 import os
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ...base.errors import Failure
+from ...base.structs import Frozen
 from ..measurement import Measurement
 from .case import TORCH_ENGINES, Case
 from .runner import Runner
@@ -15,8 +16,7 @@ _CLOSE, _IMPOSSIBLE = 0.85, 1.2
 _SAMPLES = 3
 
 
-@dataclass(frozen=True)
-class Pace:
+class Pace(Frozen):
     mib_per_s: float
     cpu_cores: float
     threads: int

@@ -1,7 +1,6 @@
 """How much staging and window a case gets. Neither depends on the file's size."""
 
-from dataclasses import dataclass
-
+from ...base.structs import Frozen
 from .case import CUFILE_ENGINES, Case
 
 _WINDOW_BYTES = 128 << 20
@@ -13,8 +12,7 @@ _BLOCKING_SLOTS = 4
 _PAGE = 4096
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Frozen):
     """For each thread. See struct job in c/core.h."""
 
     # What one request moves.

@@ -3,11 +3,11 @@
 import secrets
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
 from ...base.errors import Failure
+from ...base.structs import Frozen
 from .case import Case
 from .processes import WorkerProcess
 
@@ -23,8 +23,7 @@ class WrongData(Failure):
     """Verification failed."""
 
 
-@dataclass(frozen=True)
-class Round:
+class Round(Frozen):
     """One sample of a case, or one load of a whole model."""
 
     size: int

@@ -6,10 +6,10 @@ import os
 import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import IO
 
 from ...base.errors import Failure
+from ...base.structs import Struct
 from ...base.values import readable_bytes
 from .core.bindings import library
 from .core.memory import HostBuffer
@@ -19,8 +19,7 @@ _CHUNK_BYTES = 8 << 20
 _THREADS = 8
 
 
-@dataclass
-class Scratch:
+class Scratch(Struct):
     folder: str
     file: IO[bytes]
     # How a worker opens it.

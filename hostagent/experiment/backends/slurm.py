@@ -4,10 +4,11 @@ import math
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from ...base.errors import Failure, nearest
+from ...base.structs import Frozen
 from ...config.inventory import Target
 from ...fleet.shell import Shell
 from ..backend import Attempt, Resource, Setting, Submission, chunks
@@ -22,8 +23,7 @@ _SLURM_ENDED_IT = ("TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "PREEMPTED", "BOOT_F
 _OWN_OPTIONS = re.compile(r"--(array|job-name|wrap|wait|output|chdir)\b(?!-)|-[aDJWo]")
 
 
-@dataclass(frozen=True)
-class SlurmSettings:
+class SlurmSettings(Frozen):
     login: str | None = None
     folder: str | None = None
     partition: str | None = None

@@ -1,20 +1,19 @@
 """One self-contained HTML page of tables. Whatever is not `Markup` stays text."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup, escape
 
+from ...base.structs import Frozen
 from ..terminal import plain
 
 # A longer table gets a filter box, and shows this many rows until it is asked for all.
 _FIRST_ROWS = 50
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(Frozen):
     """A cell with more than its text. `tone` is "good", "bad", "warn" or "dim"; `value` is what it sorts by."""
 
     content: object
@@ -23,8 +22,7 @@ class Cell:
     hint: str = ""
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Frozen):
     """A heading, and under it `table`s, other Markup, and strings, which become paragraphs."""
 
     title: str

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from ...base.structs import Struct
 from . import Terminal, plain
 
 
-@dataclass
-class Activity:
+class Activity(Struct):
     total: int
     show: Callable[["Activity", bool], None]
     doing: str = "preparing"

@@ -2,15 +2,15 @@
 
 import importlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Protocol
 
+from ....base.structs import Frozen, Struct
 from ..case import CUFILE_ENGINES, TORCH_ENGINES, Case
 from ..core.memory import Device
 
 
-@dataclass(frozen=True)
-class Assignment:
+class Assignment(Frozen):
     """One process's part in a case whose settings are all chosen."""
 
     case: Case
@@ -40,8 +40,7 @@ class Assignment:
         return self.read_flags | (os.O_RDWR if self.case.op == "write" else 0)
 
 
-@dataclass
-class Sample:
+class Sample(Struct):
     bytes: int
     began_ns: int
     ended_ns: int

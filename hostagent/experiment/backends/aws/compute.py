@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 from ....base.errors import Failure
+from ....base.structs import Frozen
 from ...backend import Hopeless, Resource
 from ...jobs import digest
 from ...spec import Machine
@@ -25,8 +25,7 @@ _GIVE_UP = [
 _UNFINISHED = ("SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING")
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(Frozen):
     """Queues and environments have the same life, under different words."""
 
     label: str

@@ -3,10 +3,10 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from ....base.errors import Failure
+from ....base.structs import Frozen
 from ....base.values import AbsolutePath
 from ...jobs import command_line, digest, slug
 from ...spec import MIB, Machine, Spec, positive, read_table
@@ -38,8 +38,7 @@ fi
 exit $code"""
 
 
-@dataclass(frozen=True)
-class AwsSettings:
+class AwsSettings(Frozen):
     image: str | None = None
     compute: Literal["ec2", "fargate"] = "ec2"
     region: str | None = None
