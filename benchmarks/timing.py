@@ -1,5 +1,6 @@
 """Interleaved samples, and their ratios."""
 
+import os
 import statistics
 import subprocess
 import time
@@ -8,8 +9,10 @@ from pathlib import Path
 
 
 def seconds_of(*argv: str | Path) -> float:
+    # pip has compiled the peers, and a checkout would be compiled again at each run.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     began = time.perf_counter()
-    run = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    run = subprocess.run(argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if run.returncode:
         raise SystemExit(f"{argv} failed:\n{run.stdout}{run.stderr}")
     return time.perf_counter() - began

@@ -3,6 +3,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from hostagent import AbsolutePath, Change, Failure, Host, Missing, Role
 
@@ -12,8 +13,7 @@ _RECORDS = "/var/lib/dpkg/alternatives", "/var/lib/alternatives", "/etc/alternat
 _PRIORITY = re.compile(r"(?:@([^@]+)@)?(-?[0-9]{1,10})\s*(.*)")
 
 
-@dataclass
-class _Choice:
+class _Choice(NamedTuple):
     priority: int
     # The flags that keep what came with the program, such as its manual pages: installing again forgets them.
     companions: list[str]

@@ -41,7 +41,10 @@ def checksum_of(file: IO[bytes]) -> str:
 
 def files_in(folder: str) -> dict[str, str]:
     """Each path by its name in the bundle. Bytecode is no part of one."""
-    paths = (f"{inner}/{name}" for inner, _, names in os.walk(folder) if "__pycache__" not in inner for name in names)
+    paths: list[str] = []
+    for inner, folders, names in os.walk(folder):
+        folders[:] = (name for name in folders if "__pycache__" not in name)
+        paths += (f"{inner}/{name}" for name in names)
     return {path[len(folder) + 1 :]: path for path in paths}
 
 

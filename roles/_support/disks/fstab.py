@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from hostagent import Change, Host
 
@@ -12,8 +12,7 @@ from ..files import edit
 PATH = "/etc/fstab"
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     source: str
     path: str
     type: str

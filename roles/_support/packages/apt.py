@@ -6,10 +6,11 @@ import re
 import struct
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from hostagent import Change, CommandFailed, Completed, Missing, Transient
 
@@ -55,8 +56,7 @@ Dir::Cache::srcpkgcache "";
 """
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(NamedTuple):
     candidate: str | None
     versions: tuple[str, ...]
 

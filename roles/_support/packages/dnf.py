@@ -6,10 +6,11 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatch
 from functools import cached_property, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from hostagent import Change, CommandFailed, Completed, Failure, Missing
 
@@ -39,8 +40,7 @@ _CACHES = "/var/cache/dnf", "/var/cache/libdnf5"
 _HISTORY, _AS_A_DEPENDENCY = "/var/lib/dnf/history.sqlite", (1, 4)
 
 
-@dataclass(frozen=True)
-class Rpm:
+class Rpm(NamedTuple):
     name: str
     architecture: str
     epoch: str

@@ -2,8 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from hostagent import Failure, Host
 
@@ -11,8 +11,7 @@ _NAME = re.compile(r"([A-Za-z0-9][\w+.-]*)(?::([a-z0-9_-]+))?(?:=([\w.+:~^*-]+))
 _FORMAT = r"${Package}\t${Architecture}\t${Version}\t${db:Status-Abbrev}\t${Provides}\n"
 
 
-@dataclass(frozen=True)
-class Name:
+class Name(NamedTuple):
     """`name`, `name:i386`, `name=1.2-3` or `name=1.2*`."""
 
     package: str
@@ -43,8 +42,7 @@ def parse_choices(entry: str) -> list[Name]:
     return [Name.parse(choice) for choice in entry.split("|")]
 
 
-@dataclass(frozen=True)
-class Package:
+class Package(NamedTuple):
     name: str
     architecture: str
     version: str
