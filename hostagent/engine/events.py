@@ -108,6 +108,6 @@ class Events:
     def emit(self, event: Event) -> None:
         """The one place where secrets are masked. The engine masks a step's id when it makes it."""
         details = {name: self.mask.within(value) for name, value in vars(event).items() if name not in _OUR_WORDS}
-        masked = type(event)(**vars(event) | details | {"step": self.step})
+        vars(event).update(details, step=self.step)
         for listener in self.listeners:
-            listener(masked)
+            listener(event)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..base import paths
-from ..base.errors import Failure, failures_at, nearest
+from ..base.errors import Failure, nearest
 from ..base.registry import class_in, names_in, package_of
 from ..base.values import Locate, convert, parameters, unlocated
 from .role import Role
@@ -72,8 +72,10 @@ def _import_role(package: str, name: str) -> type[Role]:
 
 
 def parameter_value(role: type[Role], name: str, written: Any, scope: Scope, locate: Locate = unlocated) -> Any:
-    with failures_at(f"`{name}`"):
+    try:
         return convert(scope.render(written), parameters(role)[name], locate, loose=holds_template(written))
+    except Failure as failure:
+        raise failure.at(f"`{name}`") from None
 
 
 def build_role(role: type[Role], written: Mapping[str, Any], scope: Scope, locate: Locate = unlocated) -> Role:

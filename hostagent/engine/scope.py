@@ -1,34 +1,32 @@
 """The names that a step's templates see."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..base.errors import Failure
-from ..base.structs import Frozen
 from ..base.sysfs import host_name
 from ..base.values import MOST_ITEMS, says_no, show
 from . import templates
 from .host_config import HostConfig
 
 
-class _Layer(Frozen):
+class _Layer(NamedTuple):
     variables: Mapping[str, Any]
     # The `item` of the step that set these variables, which an inner `each` must not replace.
     bound: Mapping[str, Any]
 
 
-class Scope(Frozen):
+class Scope(NamedTuple):
     """Layers of variables, weakest first, and the other names of a template."""
 
     names: Mapping[str, Any]
     layers: tuple[_Layer, ...] = ()
-    _rendering: frozenset[tuple[int, str]] = frozenset()
+    rendering: frozenset[tuple[int, str]] = frozenset()
 
     def with_variables(self, variables: Mapping[str, Any], **names: Any) -> "Scope":
         names = {**self.names, **names}
-        return replace(self, names=names, layers=(*self.layers, _Layer(variables, names)))
+        return Scope(names, (*self.layers, _Layer(variables, names)), self.rendering)
 
     def render(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -69,8 +67,8 @@ class Scope(Frozen):
     def variable(self, name: str) -> Any:
         """The strongest definition. One that names itself sees the next weaker one, so a host can extend a list."""
         for depth, layer in reversed(list(enumerate(self.layers))):
-            if name in layer.variables and (depth, name) not in self._rendering:
-                inner = Scope({**self.names, **layer.bound}, self.layers, self._rendering | {(depth, name)})
+            if name in layer.variables and (depth, name) not in self.rendering:
+                inner = Scope({**self.names, **layer.bound}, self.layers, self.rendering | {(depth, name)})
                 value = layer.variables[name]
                 # A captured value is a function, so that a command's output is never taken for a template.
                 return value() if callable(value) else inner.render(value)

@@ -5,13 +5,13 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from ..base.errors import Failure, Missing, explain
 from ..base.paths import bundled_name
 from ..base.registry import snake_case
-from ..base.structs import Frozen, Struct
+from ..base.structs import Struct
 from ..base.values import AbsolutePath, Bundled, alternatives, parameters
 from ..system import facts
 from . import events
@@ -27,7 +27,7 @@ from .state import State
 from .step_ids import Step, item_suffix, label, rendered_id, role_steps, written_id
 
 
-class _Context(Frozen):
+class _Context(NamedTuple):
     """What a step inherits from the includes and roles around it."""
 
     scope: Scope
@@ -111,10 +111,10 @@ class Engine:
         for step in steps:
             if self._run.rebooting:
                 return
-            context = replace(outer, warn=step.get("on_failure", "warn" if outer.warn else "stop") == "warn")
+            context = outer._replace(warn=step.get("on_failure", "warn" if outer.warn else "stop") == "warn")
             if step.get("watched"):
                 self._watchable.setdefault(step["id"], []).append(outer.includes)
-                context = replace(context, watched_as=(*outer.watched_as, _debt(outer.includes, step["id"])))
+                context = context._replace(watched_as=(*outer.watched_as, _debt(outer.includes, step["id"])))
             if self._run.selection and step["place"] not in self._run.selection.candidates:
                 self._leave_out(step, context, None)
                 continue
@@ -127,7 +127,7 @@ class Engine:
                 self._report_unrun(step, context, None)
             for number, scope in enumerate(rounds, 1):
                 suffix = item_suffix(self._mask.within(scope.names["item"]), number) if "each" in step else ""
-                self._run_round(step, replace(context, scope=scope, suffix=outer.suffix + suffix))
+                self._run_round(step, context._replace(scope=scope, suffix=outer.suffix + suffix))
 
     def _run_round(self, step: Step, context: _Context) -> None:
         if self._run.rebooting:
@@ -156,7 +156,7 @@ class Engine:
             with context.tolerating():
                 self._run_watcher(step, role, step_id, context)
         else:
-            self._walk(step["steps"], replace(chosen, includes=(*context.includes, step_id)))
+            self._walk(step["steps"], chosen._replace(includes=(*context.includes, step_id)))
 
     def _selected(self, step: Step, step_id: str, context: _Context) -> _Context | None:
         """None if --only or --skip leaves it out."""
@@ -167,7 +167,7 @@ class Engine:
         if selection.names(selection.skip, *ids):
             return None
         if "steps" in step:
-            return replace(context, chosen=chosen)
+            return context._replace(chosen=chosen)
         if chosen or self._chosen_debts.intersection(self._debts_watched(step, context)):
             self._chosen_debts.update(context.watched_as)
             return context
@@ -242,7 +242,7 @@ class Engine:
     def _run_child(self, item: Role | Watched, parent_id: str, top_id: str, context: _Context) -> bool:
         child = item.role if isinstance(item, Watched) else item
         if isinstance(item, Watched):
-            context = replace(context, watched_as=(*context.watched_as, _own_debt(top_id)))
+            context = context._replace(watched_as=(*context.watched_as, _own_debt(top_id)))
         name = snake_case(type(child))
         child_id = self._unique(f"{parent_id}/{label(name, self._mask(child.subject()))}")
         with self._reporting(child_id, name, context) as outcome:
