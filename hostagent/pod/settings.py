@@ -10,6 +10,7 @@ from typing import Any
 
 from ..base.errors import Failure
 from ..base.structs import Frozen
+from ..base.sysfs import host_name
 from ..base.values import show
 from ..config.inventory import Inventory, Target
 from ..config.toml import names, table
@@ -51,7 +52,7 @@ class Pod:
 
     def __init__(self, settings: Settings, inventory: Inventory, shells: Shells) -> None:
         self.settings, self.shells = settings, shells
-        node = os.uname().nodename.partition(".")[0]
+        node = host_name()
         chosen = inventory.select([settings.main]) if settings.main else [Target(node)]
         if len(chosen) != 1:
             raise Failure(f"[pod] `main` names {len(chosen)} hosts.", "Name one.")

@@ -136,6 +136,7 @@ class Session(Frozen):
 
 
 def run_job(job: Job, session: Session) -> None:
+    """A job that gives no ending has ended ok."""
     try:
         ending = importlib.import_module(f"{__name__}.{job.command}").run(job, session)
     except Exception as failure:

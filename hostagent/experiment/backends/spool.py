@@ -12,6 +12,7 @@ from typing import Any
 from ...base.errors import Failure, failures_at
 from ...config.inventory import Target
 from ...fleet.shell import Shell
+from ...report import grouped
 from ..backend import LARGEST_RESULT, Attempt, Backend, Resource, Submission, own_variables
 from ..jobs import Job, command_line, digest
 from ..spec import Machine
@@ -31,10 +32,7 @@ def batches_of(attempts: Sequence[Attempt]) -> list[str]:
 
 
 def by_host(attempts: Sequence[Attempt]) -> dict[str, list[Attempt]]:
-    found: dict[str, list[Attempt]] = {}
-    for attempt in attempts:
-        found.setdefault(attempt.handle["host"], []).append(attempt)
-    return found
+    return grouped((attempt.handle["host"], attempt) for attempt in attempts)
 
 
 class SpoolBackend(Backend):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from ...base.errors import Failure
-from ...base.sysfs import read_line
+from ...base.sysfs import host_name, read_line
 from ...system import commands
 from .. import holds
 from . import Worker
@@ -101,7 +101,7 @@ def _name() -> str:
     """The node's name need not be the host's."""
     if given := re.search(r"(?<![\w-])-N\s*([\w.-]+)", _running_slurmd() or _options()):
         return given[1]
-    names = [os.uname().nodename.partition(".")[0], os.uname().nodename, "localhost"]
+    names = [host_name(), os.uname().nodename, "localhost"]
     aliases = (
         commands.run(["scontrol", "show", "aliases", name], check=False, env=_PATH, timeout=_SECONDS) for name in names
     )
