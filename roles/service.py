@@ -88,7 +88,8 @@ class Service(Role):
         def systemctl(verb: str, *options: str) -> Change:
             return Change(f"{verb} {unit}", partial(host.run, ["systemctl", verb, *options, "--", unit]))
 
-        found = systemd.file_state(host, unit)
+        # Starting systemctl is most of this step's time.
+        found = "enabled" if self.enabled and InstallSection(unit).is_followed() else systemd.file_state(host, unit)
         if self.state == "masked":
             if found != "masked":
                 own_file = f"/etc/systemd/system/{unit}"

@@ -14,7 +14,11 @@ class InstallSection:
     def __init__(self, unit: str) -> None:
         self._unit = unit if re.search(r"\.[a-z]+$", unit) else f"{unit}.service"
         self._settings: dict[str, list[str]] = {}
-        for path in self._files():
+        names = list(dict.fromkeys([self._unit, re.sub(r"@.*\.", "@.", self._unit)]))
+        places = [Path(folder, name) for name in names for folder in _FOLDERS]
+        drop_ins = {path.name: path for place in reversed(places) for path in Path(f"{place}.d").glob("*.conf")}
+        self._file = next(filter(os.path.exists, places), places[0])
+        for path in filter(Path.is_file, [self._file, *(drop_ins[name] for name in sorted(drop_ins))]):
             text = re.sub(r"(?m)^\s*[#;].*\n?", "", path.read_text(errors="replace")).replace("\\\n", " ")
             for section in re.findall(r"(?ms)^\s*\[Install\](.*?)(?=^\s*\[|\Z)", text):
                 for key, value in re.findall(r"(?m)^\s*(\w+)[ \t]*=(.*)", section):
@@ -36,13 +40,11 @@ class InstallSection:
         links += [] if "@" in self._unit else aliases
         return None if "@." in self._unit or "%" in "".join(links) else sorted(set(links))
 
+    def is_followed(self) -> bool:
+        """Whether every link is there, and leads to the unit's own file. An empty one is a mask."""
+        ends = {os.path.islink(link) and os.path.realpath(link) for link in self.links() or ()}
+        return ends == {os.path.realpath(self._file)} and self._file.exists() and self._file.stat().st_size > 0
+
     def links_that_start_it(self) -> list[str]:
         patterns = (f"{_LINKS}/*.{ending}/{glob.escape(self._unit)}" for ending in _LINK_FOLDERS.values())
         return [link for pattern in patterns for link in glob.glob(pattern)]
-
-    def _files(self) -> list[Path]:
-        names = list(dict.fromkeys([self._unit, re.sub(r"@.*\.", "@.", self._unit)]))
-        places = [Path(folder, name) for name in names for folder in _FOLDERS]
-        drop_ins = {path.name: path for place in reversed(places) for path in Path(f"{place}.d").glob("*.conf")}
-        files = [*filter(os.path.exists, places)][:1] + [drop_ins[name] for name in sorted(drop_ins)]
-        return [path for path in files if path.is_file()]

@@ -72,6 +72,17 @@ def test_a_units_links_follow_its_install_section(host):
     assert links("WantedBy=b.target\nAlias=new.service") > {"multi-user.target.wants/app.service", "new.service"}
 
 
+def test_a_unit_counts_as_enabled_only_where_systemd_says_so(host):
+    link = f"{UNITS}/a.target.wants/lone.service"
+    host.put("/usr/lib/systemd/system/lone.service", "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=a.target\n")
+    host.provision(config := step("service", name="lone", enabled=True))
+    for by_hand in f"rm {link}", f"ln -s /dev/null {UNITS}/lone.service", "systemctl mask --runtime lone":
+        host.sh(by_hand)
+        assert host.provision(config).changes, by_hand
+        assert host.sh("systemctl is-enabled lone").strip() == "enabled"
+        host.plan(config, code=0)
+
+
 def test_a_unit_with_only_also_enables_its_socket(host):
     host.put(f"{UNITS}/echo.service", "[Service]\nExecStart=/bin/cat\n[Install]\nAlso=echo.socket\n")
     host.put(f"{UNITS}/echo.socket", "[Socket]\nListenStream=/run/echo\n[Install]\nWantedBy=sockets.target\n")
