@@ -200,12 +200,17 @@ def run_on_hosts(
     listener: Callable[[str, "Event"], None] = lambda *_: None,
 ) -> list["HostOutcome"]:
     """`listener` also hears each host's events. If it raises, that host fails."""
+    options = where.options(len(targets))
+    if targets and targets[0].address:
+        from ..fleet.ssh.settings import ask_ahead
+
+        ask_ahead(targets[0], options.ssh_config)  # it takes as long as these imports
     from ..fleet.rollout import Rollout
     from ..fleet.ssh.prompts import Prompts
     from ..report.terminal.progress import ProgressView
 
     jobs = {target.name: replace(job_for(target.name), verbose=where.verbose) for target in targets}
-    options, planning = where.options(len(targets)), any(job.command == "plan" for job in jobs.values())
+    planning = any(job.command == "plan" for job in jobs.values())
     options = replace(options, draining=any(getattr(job, "drain", False) for job in jobs.values()))
     with ProgressView(call.terminal, list(jobs), planning=planning, verbose=where.verbose) as view:
 

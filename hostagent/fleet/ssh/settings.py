@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -21,14 +22,35 @@ QUIET_SSH = (
     *("-oBatchMode=yes", "-oServerAliveInterval=15", "-oServerAliveCountMax=4", "-oLogLevel=ERROR"),
     *("-oRequestTTY=no", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oForwardX11=no"),
 )
+_asked_ahead: dict[tuple[str, ...], subprocess.Popen[str]] = {}
 
 
 def openssh(*argv: str) -> subprocess.CompletedProcess[str]:
     """Run one of OpenSSH's own tools, in the user's own environment."""
+    with _asked_ahead.pop(argv, None) or _start(argv) as process:
+        said = process.communicate()
+    return subprocess.CompletedProcess(argv, process.returncode, *said)
+
+
+def _start(argv: tuple[str, ...]) -> subprocess.Popen[str]:
     try:
-        return subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        pipe = subprocess.PIPE
+        return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True, errors="replace")
     except FileNotFoundError:
         raise Failure(f"`{argv[0]}` is not installed on this machine.", "Install openssh-client.") from None
+
+
+def _question(target: Target, config: str | None) -> tuple[str, ...]:
+    given = {"-F": config, "-l": target.user, "-p": target.port}
+    options = (str(word) for pair in given.items() if pair[1] for word in pair)
+    return "ssh", "-GT", *options, *target.ssh_options, "--", str(target.address)
+
+
+def ask_ahead(target: Target, config: str | None) -> None:
+    """Have ssh work the settings out while the caller does something else."""
+    with suppress(Failure):  # the login says it
+        argv = _question(target, config)
+        _asked_ahead[argv] = _start(argv)
 
 
 @cache
@@ -45,16 +67,14 @@ class SshSettings(Frozen):
 
     @classmethod
     def of(cls, target: Target, config: str | None) -> "SshSettings":
-        config_options = ("-F", config) if config else ()
-        options = [*(["-l", target.user] if target.user else []), *(["-p", str(target.port)] if target.port else [])]
-        answer = openssh("ssh", "-GT", *config_options, *options, *target.ssh_options, "--", str(target.address))
+        answer = openssh(*_question(target, config))
         if answer.returncode:
             raise Failure(f"ssh cannot read its configuration: {' '.join(answer.stderr.split())}.", "Mend it.")
         values: dict[str, list[str]] = {}
         for line in answer.stdout.splitlines():
             key, _, value = line.partition(" ")
             values.setdefault(key, []).append(value)
-        return cls(str(target.address), config_options, values, target.ssh_options)
+        return cls(str(target.address), ("-F", config) if config else (), values, target.ssh_options)
 
     def get(self, key: str) -> str:
         value = self.values.get(key, [""])[0]
