@@ -41,7 +41,7 @@ class Output(Frozen):
         return os.fsdecode(self.data).strip()
 
     def complaint(self, lines: int = 4) -> str:
-        said = [line.strip() for line in (self.errors or self.text).splitlines() if line.strip(" -")]
+        said = [line.strip() for line in (self.errors.strip() or self.text).splitlines() if line.strip(" -")]
         return " ".join(said[:lines])[:600] or f"exit code {self.code}"
 
 
@@ -95,7 +95,7 @@ class Shell:
         try:
             noise, output = _read(link, timeout, on_output)
             code = link.exit_code()
-            return Output(_CUT if code is None else code, output, link.errors().decode(errors="replace").strip(), noise)
+            return Output(_CUT if code is None else code, output, link.errors().decode(errors="replace"), noise)
         finally:
             self._running.discard(link)
             link.cut()

@@ -11,8 +11,9 @@ def show_outputs(terminal: Terminal, outcomes: Sequence[HostOutcome]) -> None:
     groups: dict[tuple[str, ...], list[str]] = {}
     silent = [outcome for outcome in outcomes if outcome.answers["stdout"] is None]
     for outcome in (outcome for outcome in outcomes if outcome.answers["stdout"] is not None):
-        said = outcome.answers["stdout"].removesuffix("\n"), outcome.answers["stderr"] or "", "; ".join(outcome.notes)
-        groups.setdefault((outcome.status, outcome.error or "", *said), []).append(outcome.host)
+        said = ((outcome.answers[stream] or "").removesuffix("\n") for stream in ("stdout", "stderr"))
+        key = outcome.status, outcome.error or "", *said, "; ".join(outcome.notes)
+        groups.setdefault(key, []).append(outcome.host)
     for number, (key, hosts) in enumerate(sorted(groups.items(), key=lambda group: -len(group[1]))):
         status, error, *texts = key
         if number:

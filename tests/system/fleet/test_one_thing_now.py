@@ -60,6 +60,8 @@ def test_exec_shows_like_outputs_once_and_needs_no_python(hosts, tmp_path):
     )
     again = cli.hostagent(*shlex.split(shown.partition("To retry those: ")[2])[1:], "--json", code=1, cwd=tmp_path).host
     assert [again[key] for key in ("host", "code", "stdout", "stderr")] == ["bot-2", 255, "", "\033[2Jit is $odd"]
+    both = run("echo '  indented' | tee /dev/stderr", "--json").json["hosts"][0]
+    assert both["stdout"] == both["stderr"] == "  indented\n"
 
     stopped = run("touch /ran; test ! -e /odd", "--parallel", "1", "--max-fail", "0", "--json", code=1).json["hosts"]
     assert [each["status"] for each in stopped] == ["ok", "failed", "skipped"] and not hosts[2].holds("test -e /ran")
