@@ -6,6 +6,7 @@ from hostagent.bench.storage.layout import buffer_bytes, window_bytes
 from hostagent.bench.storage.runner import Runner
 from hostagent.bench.storage.search.candidates import candidates
 from hostagent.bench.storage.search.race import race
+from hostagent.tasks._cases import CaseFlags
 
 
 def test_wrong_bytes_give_no_figure(tmp_path, mocker):
@@ -22,6 +23,13 @@ def test_a_gpu_with_no_driver_is_refused(mocker):
     )
     with pytest.raises(Exception, match="is present, but no driver answers"):
         Admission().admit(Case(size=4 << 20))
+
+
+@pytest.mark.parametrize(("visible", "wanted"), [(None, (0, 1, 2)), ("2,0", (0, 1))])
+def test_gpu_all_is_every_gpu_that_cuda_shows(mocker, visible, wanted):
+    mocker.patch("hostagent.bench.storage.admission.find_gpus", return_value=[{"uuid": None}] * 3)
+    mocker.patch.dict("os.environ", {"CUDA_VISIBLE_DEVICES": visible} if visible else {}, clear=True)
+    assert CaseFlags(gpu="all").fixed()["gpus"] == wanted
 
 
 @pytest.mark.parametrize("cpus", [1, 16, 256])
