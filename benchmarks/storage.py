@@ -46,10 +46,14 @@ def _settled(runner: Runner, case: Case) -> Case:
     return runner.settle(runner.admission.admit(case))
 
 
-def _report(case: Case, tools: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
-    samples = interleaved(tools, _ROUNDS)
-    settings = f"{case.engine}, {case.threads} x {case.queue_depth}, {buffer_bytes(case) >> 20} MiB"
-    print(f"{case.dirs[0]} {case.name} ({settings})")
+def _settings(case: Case) -> str:
+    pinned = case.buffer_size if case.engine == "torch_fast" else buffer_bytes(case)
+    return f"{case.engine}, {case.threads} x {case.queue_depth}, {pinned >> 20} MiB"
+
+
+def _report(case: Case, tools: Mapping[str, Callable[[], float]], rounds: int = _ROUNDS) -> dict[str, list[float]]:
+    samples = interleaved(tools, rounds)
+    print(f"{case.dirs[0]} {case.name} ({_settings(case)})")
     first = next(iter(samples.values()))
     for name, figures in samples.items():
         print(f"  {name:<20} {statistics.median(figures):>8,.0f} MiB/s   ours/this {ratio(first, figures)}", flush=True)
@@ -129,8 +133,9 @@ def torch(runner: Runner, folders: list[str]) -> None:
         for layout in "zip", "legacy":
             save = replace(raw, engine="torch", torch_format=layout, threads=None, queue_depth=None)
             fast = runner.settle(replace(save, engine="torch_fast"))
-            cases = {"torch_fast": fast, "raw write": raw, "torch.save": save}
-            _report(fast, {name: partial(ours, runner, case) for name, case in cases.items()})
+            # The raw write is close, so it takes more rounds to tell them apart.
+            for name, peer, rounds in (f"raw write, {_settings(raw)}", raw, 15), ("torch.save", save, 3):
+                _report(fast, {"torch_fast": partial(ours, runner, fast), name: partial(ours, runner, peer)}, rounds)
 
 
 def memory(runner: Runner, folders: list[str]) -> None:

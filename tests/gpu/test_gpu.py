@@ -45,6 +45,15 @@ def test_checkpoints_load_with_plain_torch(measure, engine, op, torch_format, ta
     assert (result["status"], result["verified"], result["source"]) == ("ok", True, "device"), result["reason"]
 
 
+@pytest.mark.parametrize("torch_format", ["legacy", "zip"])
+@pytest.mark.parametrize(("block_size", "queue_depth"), [(4096, 1), (12 << 10, 7), (32 << 20, 16)])
+def test_the_fast_writer_cuts_a_checkpoint_anywhere(measure, torch_format, block_size, queue_depth):
+    pytest.importorskip("torch")
+    shape = {"block_size": block_size, "queue_depth": queue_depth, "size": (1 << 20) + 4}
+    result = measure(engine="torch_fast", op="write", torch_format=torch_format, **shape)
+    assert (result["status"], result["verified"]) == ("ok", True), result["reason"]
+
+
 @pytest.mark.parametrize("engine", ["posix", "kvikio"])
 def test_wrong_bytes_are_found_in_device_memory(mocker, engine):
     mocker.patch("hostagent.bench.storage.scratch.library").return_value.core_fill = lambda *_: None

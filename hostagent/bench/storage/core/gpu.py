@@ -39,7 +39,7 @@ class GpuBuffer:
 
 class Gpu:
     def __init__(self, number: int) -> None:
-        cuda = load_libcuda()
+        cuda, self._number = load_libcuda(), number
         try:
             import cupy
 
@@ -61,6 +61,10 @@ class Gpu:
 
     def free_bytes(self) -> int:
         return int(self._runtime.memGetInfo()[0])
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._runtime.setDevice(self._number)
+        self._runtime.memcpy(target, source, size, self._runtime.memcpyDefault)
 
     def pin(self, buffer: HostBuffer) -> None:
         with _running_on(local_cpus(self.pci)):

@@ -47,6 +47,9 @@ class Device(Protocol):
 
     def free_bytes(self) -> int: ...
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Between any two addresses, from any thread."""
+
     def pin(self, buffer: HostBuffer) -> None: ...
 
     def unpin(self, buffer: HostBuffer) -> None: ...

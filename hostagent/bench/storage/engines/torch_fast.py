@@ -1,11 +1,13 @@
-"""torch.save through a pinned buffer, at least a double one, into O_DIRECT writes."""
+"""torch.save lays the file out, and threads write it through a pinned buffer with O_DIRECT."""
 
-import contextlib
+import bisect
+import ctypes
 import io
 import os
 import struct
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from queue import SimpleQueue
 from typing import Any
 from unittest.mock import patch
@@ -18,91 +20,53 @@ from ..core.memory import Device, HostBuffer
 _PAGE = 4096
 
 
-class _DirectFile(io.RawIOBase):
-    """What torch.save writes to. Each block of the buffer goes to the disk when it is full, while the next fills."""
+class _Checkpoint(io.RawIOBase):
+    """What torch.save writes to. It notes where each piece belongs in the file, and leaves tensors where they are."""
 
-    def __init__(self, descriptor: int, buffer: HostBuffer, block_size: int, pool: ThreadPoolExecutor) -> None:
-        self._descriptor = descriptor
-        self._buffer = buffer
-        self._tensor = torch.frombuffer(buffer.view, dtype=torch.uint8)
-        self._pool = pool
-        self._block = block_size
-        # Each block's place in the buffer, as its write ends. Taken in turn, one slow write would hold up all the rest.
-        self._free: SimpleQueue[tuple[int, Future[None] | None]] = SimpleQueue()
-        self._places, self._filling = range(0, buffer.size - block_size + 1, block_size), 0
-        for place in self._places[1:]:
-            self._free.put((place, None))
-        self._position = 0
-        self.skipped: Iterator[Any] = iter(())
+    def __init__(self, state: Mapping[str, Any], *, zipped: bool) -> None:
+        self._storages: list[Any] = []
+        self._starts = [0]
+        self._skipped: Iterator[Any] = (tensor.untyped_storage() for tensor in state.values())
+        legacy = patch.object(torch.UntypedStorage, "_write_file", _write_legacy_storage)
+        with torch.serialization.skip_data() if zipped else legacy:
+            torch.save(state, self, _use_new_zipfile_serialization=zipped)
 
     def writable(self) -> bool:
         return True
 
     def tell(self) -> int:
-        return self._position
+        return self._starts[-1]
 
     def write(self, data: Any) -> int:
-        view = memoryview(data).cast("B")
-
-        def copy(start: int, at: int, size: int) -> None:
-            self._buffer.view[at : at + size] = view[start : start + size]
-
-        return self._append(len(view), copy)
+        if content := bytearray(data):
+            self.write_storage(torch.frombuffer(content, dtype=torch.uint8).untyped_storage())
+        return len(content)
 
     def write_storage(self, storage: Any) -> None:
-        """Straight from where it is, with no copy in pageable memory first."""
-        source = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-        self._append(
-            len(source), lambda start, at, size: self._tensor[at : at + size].copy_(source[start : start + size])
-        )
+        self._storages.append(storage)
+        self._starts.append(self.tell() + storage.nbytes())
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         """The zip writer steps over each tensor that it was told to skip: that is where the tensor goes."""
-        storage = next(self.skipped, None)
+        storage = next(self._skipped, None)
         if whence != os.SEEK_CUR or storage is None or storage.nbytes() != offset:
             raise Unavailable(
                 f"PyTorch {torch.__version__} lays its zip files out in a way that torch_fast does not know."
             )
         self.write_storage(storage)
-        return self._position
+        return self.tell()
 
-    def finish(self) -> None:
-        """The tail is padded to a whole page for O_DIRECT, and the padding cut off again."""
-        if tail := self._position % self._block:
-            self._send(self._position - tail, tail + -tail % _PAGE)
-        for _ in self._places[not tail :]:
-            self._take_free()
-        os.ftruncate(self._descriptor, self._position)
-        os.fsync(self._descriptor)
+    def pieces(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        """The address and size of each piece of memory that makes up this stretch of the file."""
+        for number in range(bisect.bisect_right(self._starts, start) - 1, bisect.bisect_left(self._starts, end)):
+            first, last = self._starts[number : number + 2]
+            yield self._storages[number].data_ptr() + max(start - first, 0), min(end, last) - max(start, first)
 
-    def _append(self, count: int, copy: Callable[[int, int, int], object]) -> int:
-        done = 0
-        while done < count:
-            filled = self._position % self._block
-            size = min(count - done, self._block - filled)
-            copy(done, self._filling + filled, size)
-            done += size
-            self._position += size
-            if filled + size == self._block:
-                self._send(self._position - self._block, self._block)
-                self._filling = self._take_free()
-        return count
 
-    def _take_free(self) -> int:
-        place, write = self._free.get()
-        if write:
-            write.result()
-        return place
-
-    def _send(self, offset: int, size: int) -> None:
-        place = self._filling
-
-        def write() -> None:
-            written = os.pwrite(self._descriptor, self._buffer.view[place : place + size], offset)
-            if written != size:
-                raise OSError(f"a short write at offset {offset}: {written} of {size} bytes")
-
-        self._pool.submit(write).add_done_callback(lambda done: self._free.put((place, done)))
+def _spread(offsets: range, ways: int) -> list[int]:
+    """As if `ways` writers each had a slice of the file. Disks take that faster than neighbouring blocks."""
+    length = -(-len(offsets) // ways)
+    return [offset for first in range(length) for offset in offsets[first::length]]
 
 
 class FastWriter:
@@ -112,29 +76,50 @@ class FastWriter:
         self._case, self._buffer, self._device = case, HostBuffer(case.buffer_size), device
         if device:
             device.pin(self._buffer)
+        # Tensor.copy_ takes and frees the GIL so often that the disk would wait for it.
+        self._copy = device.copy if device else ctypes.memmove
+        depth = case.queue_depth or 1
+        self._writing, self._free = threading.Semaphore(depth), SimpleQueue[int]()
+        # As many blocks may be filled as are being written.
+        for place in range(min(case.buffer_size // case.block_size, 2 * depth)):
+            self._free.put(place * case.block_size)
+        self._pool = ThreadPoolExecutor(self._free.qsize())
 
     def save(self, state: Mapping[str, Any], path: str, *, zipped: bool, direct: bool) -> None:
         """`state` is a flat dictionary of tensors that share no storage."""
-        with contextlib.ExitStack() as stack:
-            descriptor = os.open(path, os.O_WRONLY | (os.O_DIRECT if direct else 0))
-            stack.callback(os.close, descriptor)
-            pool = stack.enter_context(ThreadPoolExecutor(self._case.queue_depth))
-            file = _DirectFile(descriptor, self._buffer, self._case.block_size, pool)
-            if zipped:
-                file.skipped = (tensor.untyped_storage() for tensor in state.values())
-                stack.enter_context(torch.serialization.skip_data())
-            else:
-                stack.enter_context(patch.object(torch.UntypedStorage, "_write_file", _write_legacy_storage))
-            torch.save(state, file, _use_new_zipfile_serialization=zipped)
-            file.finish()
+        checkpoint = _Checkpoint(state, zipped=zipped)
+        size = checkpoint.tell()
+        offsets = _spread(range(0, size, self._case.block_size), self._case.queue_depth or 1)
+        with open(os.open(path, os.O_WRONLY | (os.O_DIRECT if direct else 0)), "wb", buffering=0) as file:
+            # O_DIRECT writes whole pages, and a write past the file's end would hold up all the others.
+            file.truncate(size + -size % _PAGE)
+            writes = [self._pool.submit(self._write, checkpoint, file.fileno(), offset) for offset in offsets]
+            for write in wait(writes).done:
+                write.result()
+            file.truncate(size)
+            os.fsync(file.fileno())
+
+    def _write(self, checkpoint: _Checkpoint, descriptor: int, offset: int) -> None:
+        place = end = self._free.get()
+        try:
+            for address, size in checkpoint.pieces(offset, min(offset + self._case.block_size, checkpoint.tell())):
+                self._copy(self._buffer.address + end, address, size)
+                end += size
+            block = self._buffer.view[place : end + -end % _PAGE]
+            with self._writing:
+                if (written := os.pwrite(descriptor, block, offset)) != len(block):
+                    raise OSError(f"a short write at offset {offset}: {written} of {len(block)} bytes")
+        finally:
+            self._free.put(place)
 
     def close(self) -> None:
+        self._pool.shutdown()
         if self._device:
             self._device.unpin(self._buffer)
 
 
 def _write_legacy_storage(
-    storage: Any, file: _DirectFile, _real_file: bool, _with_size: bool, element_size: int
+    storage: Any, file: _Checkpoint, _real_file: bool, _with_size: bool, element_size: int
 ) -> None:
     file.write(struct.pack("<q", storage.nbytes() // element_size))
     file.write_storage(storage)
