@@ -7,6 +7,9 @@ from ...base.values import Size
 
 # Windows are cut, and checksums taken, at multiples of this. No read is larger.
 BLOCK_BYTES = 4 << 20
+# NVIDIA's driver takes freed memory back at the next allocation: up to 15 ms for 15 GiB. This one is made before each
+# load, so that no load is charged for the one before it.
+SETTLING_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, kw_only=True)

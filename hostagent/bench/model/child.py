@@ -38,10 +38,12 @@ class Worker(child.Worker):
                 load.close()
             self._load = None
             self._load = load = CoreLoad(case, self._device if case.target == "gpu" else None)
+        load.prepare()
         return _timed(partial(load.load, [Extent(*extent) for extent in part], **how))
 
     def load_by_library(self, part: list[Any], variables: dict[str, str]) -> dict[str, int]:
         assert isinstance(self._load, LibraryLoad)
+        self._load.prepare()
         return _timed(partial(self._load.load, [Extent(*extent).path for extent in part], variables))
 
     def wrong_tensors(self, pieces: list[Any]) -> list[str]:

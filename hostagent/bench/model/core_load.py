@@ -10,7 +10,7 @@ from ..storage.core import bindings
 from ..storage.core.memory import Device, DeviceBuffer, HostBuffer
 from ..storage.engines.native import job_of, run_job
 from ..storage.layout import buffer_bytes
-from .case import BLOCK_BYTES
+from .case import BLOCK_BYTES, SETTLING_BYTES
 from .checksums import Piece, wrong_tensors
 from .parts import Part
 
@@ -26,6 +26,10 @@ class CoreLoad:
         self._window: HostBuffer | DeviceBuffer | None = None
         # For each file, what to add to an offset in it to get the offset in the window.
         self._shifts: dict[str, int] = {}
+
+    def prepare(self) -> None:
+        if self._device:
+            self._device.allocate(SETTLING_BYTES)
 
     def load(self, part: Part, *, direct: bool, keep: bool = True, seconds: float = 0) -> int:
         """Gives the bytes read. Without `keep` they go no further than the staging. `seconds` cuts it short."""

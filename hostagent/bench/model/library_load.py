@@ -11,6 +11,7 @@ from typing import Any
 from ...base.errors import explain
 from ..storage.case import Unavailable
 from ..storage.core.memory import POISON
+from .case import SETTLING_BYTES
 from .checksums import Piece, wrong_tensors
 from .loaders import Loader
 from .shard import DTYPES, Tensor
@@ -44,6 +45,11 @@ class LibraryLoad:
                 self._framework.zeros(1, device=self.device)  # starts CUDA
         except Exception as error:
             raise Unavailable(f"{loader.name} cannot start: {explain(error)}") from None
+
+    def prepare(self) -> None:
+        if self._cuda:
+            self._framework.empty(SETTLING_BYTES, dtype=self._framework.uint8, device=self.device)
+            self._cuda.empty_cache()
 
     def load(self, files: Sequence[str], variables: Mapping[str, str]) -> None:
         """What the user has set in the environment wins over `variables`."""

@@ -30,7 +30,7 @@ from .parts import Part, bring_into_cache, drop_from_cache, parts_of
 # Libraries need buffers beside the tensors, and in host memory the page cache holds the model a second time.
 _SHARE_OF_GPU, _SHARE_OF_HOST = 0.75, 0.4
 # From memory, small reads keep the staging in the CPU's cache.
-_CACHED_BLOCK_BYTES = 512 << 10
+_CACHED_BLOCK_BYTES = 256 << 10
 _PATIENCE_SECONDS, _FEWEST_BYTES_A_SECOND = 300, 2 << 20
 
 

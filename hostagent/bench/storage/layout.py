@@ -8,7 +8,7 @@ _WINDOW_BYTES = 128 << 20
 _SLOT_BYTES = 2 << 20
 # Besides those that requests are filling: one on its way to the device, and one ready.
 _SPARE_SLOTS = 2
-_BLOCKING_SLOTS = 4
+_BLOCKING_SLOTS = 8
 _PAGE = 4096
 
 
@@ -39,8 +39,8 @@ class Layout(Frozen):
             if case.op == "read" and staging < block:
                 block = _piece_of(block, staging)
             blocks = max(staging // block, 1)
-            slots = min(blocks, _BLOCKING_SLOTS)
-            slot_blocks = blocks // slots
+            slot_blocks = max(blocks // _BLOCKING_SLOTS, 1)
+            slots = blocks // slot_blocks
         else:
             slot_blocks = max(_SLOT_BYTES // block, 1)
             slots = -(-depth // slot_blocks) + _SPARE_SLOTS
@@ -49,8 +49,8 @@ class Layout(Frozen):
 
 
 def _piece_of(block: int, staging: int) -> int:
-    """Whole pages, of which three fit: one is being filled, one waits, and one is on its way."""
-    while 3 * block > staging and block % (2 * _PAGE) == 0:
+    """Whole pages, of which six fit: two are being filled or waiting, and four are on their way."""
+    while 6 * block > staging and block % (2 * _PAGE) == 0:
         block //= 2
     return block
 

@@ -11,7 +11,7 @@ _MOST_THREADS = 32
 _MOST_BUFFER_BYTES = 768 << 20
 # Enough to fill a fast array, whatever the block size.
 _BYTES_IN_FLIGHT = 64 << 20
-_STAGING_KIB = (8192, 3072, 2048, 1536)
+_STAGING_KIB = (8192, 4096, 3072, 2048, 1536)
 
 
 def usable_cpus(case: Case) -> int:

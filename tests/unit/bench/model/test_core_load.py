@@ -2,11 +2,13 @@
 
 import ctypes
 import os
+import time
 
 import pytest
 
 from hostagent import Failure
 from hostagent.bench.model.checksums import pieces_of
+from hostagent.bench.model.child import Worker
 from hostagent.bench.model.core_load import CoreLoad
 from hostagent.bench.model.files import read_model
 from hostagent.bench.model.parts import parts_of
@@ -14,7 +16,7 @@ from hostagent.bench.storage import kernel
 from hostagent.bench.storage.case import Case
 from hostagent.bench.storage.places import examine_file
 from tests.models import MIB, write_model
-from tests.stand_in_gpu import StandInGpu
+from tests.stand_in_gpu import Buffer, StandInGpu
 
 
 @pytest.fixture
@@ -89,6 +91,14 @@ def test_a_released_window_holds_nothing_that_the_next_load_could_pass_with(mode
     window = load._window
     load.release()
     assert bytes(window.host.view) == b"\xa5" * window.size
+
+
+def test_the_clock_covers_the_windows_allocation_and_not_the_last_loads_leavings(model):
+    worker, gpu, times = Worker(), StandInGpu(), []
+    worker._device, gpu.allocate = gpu, lambda size: times.append(time.monotonic_ns()) or Buffer(size)
+    settings = core_load(model, gpu).settings.as_json()
+    spent = worker.load_by_core(settings, parts_of(model.shards, 64 * MIB)[0], direct=False)
+    assert [spent["began_ns"] < each < spent["ended_ns"] for each in times] == [False, True]
 
 
 def test_a_file_that_shrinks_during_the_run_is_reported(model):

@@ -16,6 +16,7 @@ from hostagent.bench.storage import kernel
 from hostagent.bench.storage.case import Case
 from hostagent.bench.storage.core.bindings import bucket_middle, bucket_of, library
 from hostagent.bench.storage.engines import Assignment, open_engine
+from hostagent.bench.storage.layout import buffer_bytes
 from hostagent.bench.storage.places import examine_folder
 from hostagent.bench.storage.scratch import ScratchFiles
 from tests.stand_in_gpu import StandInGpu
@@ -108,9 +109,9 @@ def test_threads_copy_in_batches_where_the_driver_can(prepare, op, batches):
 def test_a_block_larger_than_the_staging_is_read_in_pieces_and_timed_whole(prepare, pattern):
     engine, _ = prepare(gpu := StandInGpu(), size=8 * MIB, block_size=4 * MIB, staging_size=2 * MIB, pattern=pattern)
     sample = engine.run(0, 0)
-    assert (sample.bytes, gpu.copies, engine.wrong_blocks()) == (8 * MIB, 16, 0)
+    assert (sample.bytes, gpu.copies, engine.wrong_blocks()) == (8 * MIB, 32, 0)
     last = sorted(engine._landed)
-    assert last == list(range(last[0], last[0] + 5 * MIB // 2, MIB // 2)), "the pieces of a block stay together"
+    assert last == list(range(last[0], last[0] + 9 * MIB // 4, MIB // 4)), "the pieces of a block stay together"
     assert sum(count for _, count in sample.latencies) == 2
 
 
@@ -177,6 +178,13 @@ def test_a_short_write_fails(prepare):
             engine.run(0, 0)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("block_size", [4096, 64 << 10, 256 << 10, 512 << 10, 4 * MIB])
+@pytest.mark.parametrize("staging_size", [3 * MIB // 2, 2 * MIB, 3 * MIB, 8 * MIB])
+def test_a_case_gets_the_staging_that_it_names(block_size, staging_size):
+    case = Case(engine="posix", size=1 << 30, target="gpu", block_size=block_size, staging_size=staging_size)
+    assert buffer_bytes(case) == staging_size
 
 
 @pytest.mark.parametrize("staging_size", [4096, 8192, 3 * MIB])

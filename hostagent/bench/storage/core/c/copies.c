@@ -1,22 +1,25 @@
 /* The copies between the threads' slots and the device.
  *
- * A copy of its own costs the GPU about 3 microseconds, so small ones cannot fill the link. But only small slots stay in
- * a core's cache, where a read from memory is a third faster. So slots wait in one queue, and leave it in batches.
+ * A call of its own costs the GPU about 3 microseconds, so small copies cannot fill the link. But only small slots stay in
+ * the CPU's cache, where a read from memory is a third faster. So slots wait in one queue, and leave it in batches.
  */
 #include "core.h"
 
 #include <sched.h>
 #include <stdlib.h>
 
-#define BATCHES 3
-#define LARGEST_BATCH 16
+/* One is being copied, and one is next. A third only makes them all smaller. */
+#define BATCHES 2
+#define LARGEST_BATCH 64
+/* A batch of this size fills the link. */
+#define AMPLE_BYTES (8 << 20)
 #define NOT_READY 600
 #define NOT_SUPPORTED 801
 
 /* Places in the queue are numbered without end: below `freed` they are copied, and below `sent` on their way. */
 struct copies {
     struct slot *_Atomic *queue;
-    u64 length, worth_sending, freed;
+    u64 length, worth_sending, largest, freed;
     _Atomic u64 sent, queued;
     pthread_mutex_t sending;
     u64 started, finished;
@@ -26,12 +29,16 @@ struct copies {
     } batches[BATCHES];
 };
 
+static u64 clamp(u64 count, u64 most) { return count > most ? most : count ? count : 1; }
+
 bool open_copies(struct worker *w) {
     const struct job *job = w->job;
     struct copies *copies = w->copies = calloc(1, sizeof *copies);
     if (!copies || !(copies->queue = calloc(copies->length = job->threads * job->slots, sizeof *copies->queue)))
         return fail(w, "out of memory");
-    copies->worth_sending = ((job->threads < LARGEST_BATCH ? job->threads : LARGEST_BATCH) + 1) / 2;
+    /* The threads keep a share of the slots to fill, however far ahead they are. */
+    copies->largest = clamp(copies->length / (BATCHES + 1), LARGEST_BATCH);
+    copies->worth_sending = clamp(AMPLE_BYTES / (job->slot_blocks * job->block), (copies->largest + 1) / 2);
     pthread_mutex_init(&copies->sending, NULL);
     bool good = join_context(w);
     for (int i = 0; good && i < BATCHES; i++) good = create_stream(w, &copies->batches[i].stream);
@@ -74,7 +81,7 @@ static void send_ready(struct worker *w) {
     struct copies *copies = w->copies;
     u64 host[LARGEST_BATCH], device[LARGEST_BATCH], count = 0, in_flight = copies->started - copies->finished;
     size_t bytes[LARGEST_BATCH];
-    for (; count < LARGEST_BATCH && copies->sent + count < copies->queued; count++) {
+    for (; count < copies->largest && copies->sent + count < copies->queued; count++) {
         const struct slot *slot = copies->queue[(copies->sent + count) % copies->length];
         if (!slot) break; /* its thread has a place, and has yet to fill it */
         host[count] = (u64)slot->data, device[count] = slot->on_device, bytes[count] = slot->bytes;
