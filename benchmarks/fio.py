@@ -39,3 +39,8 @@ def fio(case: Case, path: str, seconds: float, *, direct: bool, huge_pages: bool
     argv = ["fio", *(f"--{name}={value}" for name, value in options.items())]
     run = subprocess.run(argv, capture_output=True, check=True, env=os.environ | {"GLIBC_TUNABLES": tunables})
     return float(json.loads(run.stdout)["jobs"][0][case.op]["bw_bytes"]) / 2**20
+
+
+def fio_at_its_best(case: Case, path: str, seconds: float, *, direct: bool) -> float:
+    """For a limit. On small pages a disk's request has many segments, and fio would be too easy to beat."""
+    return fio(case, path, seconds, direct=direct, huge_pages=direct)

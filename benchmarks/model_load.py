@@ -21,7 +21,7 @@ from hostagent.bench.model.runner import ModelRunner
 from hostagent.bench.storage.case import Unavailable
 from hostagent.bench.storage.layout import buffer_bytes
 
-from .fio import fio
+from .fio import fio_at_its_best
 from .llama import LAYERS, write_llama
 from .timing import interleaved, ratio
 
@@ -32,7 +32,7 @@ _FIO_GRID = (("posix", _CPUS, 1), ("posix", 4 * _CPUS, 1), ("io_uring", 1, 16), 
 def _limits(runner: ModelRunner, seconds: float) -> dict[str, Callable[[], float]]:
     """fio runs for as long as a load does, because a cloud disk that has rested is quick at first."""
     shard = max(runner.model.shards, key=lambda shard: shard.size)
-    read = partial(fio, path=shard.path, direct=not runner.storage.in_memory)
+    read = partial(fio_at_its_best, path=shard.path, direct=not runner.storage.in_memory)
     grid = [
         replace(runner.settings, engine=engine, threads=threads, queue_depth=depth, block_size=block, size=size)
         for block in (256 << 10, 1 << 20, 4 << 20)

@@ -18,7 +18,7 @@ from hostagent.bench.storage.case import DEFAULT_SHAPES, DEFAULT_SIZE, Case
 from hostagent.bench.storage.layout import buffer_bytes
 from hostagent.bench.storage.runner import Runner
 
-from .fio import fio
+from .fio import fio, fio_at_its_best
 from .timing import interleaved, ratio
 
 if TYPE_CHECKING:
@@ -72,18 +72,18 @@ def _compare_into_gpu(runner: Runner, peers: "Peers", case: Case) -> None:
     ]
     settings = [replace(case, engine=name, threads=threads, queue_depth=depth) for name, threads, depth in grid]
     settings.append(replace(settings[2], submit="single"))
-    best = max(settings, key=lambda each: fio(each, path, _TRIAL_SECONDS, direct=direct))
+    best = max(settings, key=lambda each: fio_at_its_best(each, path, _TRIAL_SECONDS, direct=direct))
     kvikio = partial(peers.kvikio, case, path, direct=direct)
     threads = max((_CPUS // 2, _CPUS, 2 * _CPUS), key=lambda count: kvikio(_TRIAL_SECONDS, threads=count))
 
     def fio_beside_a_copy() -> float:
         with ThreadPoolExecutor() as pool:
             pool.submit(peers.pinned_copy, _SECONDS + 0.4)
-            return fio(best, path, _SECONDS, direct=direct)
+            return fio_at_its_best(best, path, _SECONDS, direct=direct)
 
     tools: dict[str, Callable[[], float]] = {
         "hostagent": partial(ours, runner, case),
-        "fio": partial(fio, best, path, _SECONDS, direct=direct),
+        "fio": partial(fio_at_its_best, best, path, _SECONDS, direct=direct),
         "pinned copy": partial(peers.pinned_copy, _SECONDS),
         "KvikIO": partial(kvikio, _SECONDS, threads=threads),
         "one at a time": partial(peers.one_at_a_time, case, path, _SECONDS, direct=direct),
