@@ -42,6 +42,7 @@ class CoreLoad:
                 job.file_blocks += -(-(end - start) // job.block)
             job.pieces = 1  # a load has no blocks of its own to keep together
             job.extents, job.buffers, job.duration_ns = extents, self._staging.address, int(seconds * 1e9)
+            job.streams = job.threads if direct else 1  # each reads a slice of a disk, as in a storage case
             job.places = -(-job.file_blocks // job.slot_blocks)
             size = job.places * job.slot_blocks * job.block
             if self._device:

@@ -30,7 +30,7 @@ from .parts import Part, bring_into_cache, drop_from_cache, parts_of
 # Libraries need buffers beside the tensors, and in host memory the page cache holds the model a second time.
 _SHARE_OF_GPU, _SHARE_OF_HOST = 0.75, 0.4
 # From memory, small reads keep the staging in the CPU's cache.
-_CACHED_BLOCK_BYTES = 256 << 10
+_CACHED_BLOCKS, _COLD_BLOCKS = (256 << 10,), (BLOCK_BYTES, 1 << 20)
 _PATIENCE_SECONDS, _FEWEST_BYTES_A_SECOND = 300, 2 << 20
 
 
@@ -151,6 +151,7 @@ class ModelRunner:
             self.tell("model_load: choosing the settings")
             if not cached:
                 self._prepare(self.parts[0], cached)
+                seconds *= 2  # a disk's speed wanders
             try:
                 spent = self._ask(
                     OWN, part=self.parts[0], keep=keep, seconds=seconds, **self._by_core(settings, cached)
@@ -161,8 +162,9 @@ class ModelRunner:
             return Round.of([spent]).mib_per_s
 
         self._prepare(self.parts[0], cached)
-        settings = replace(self.settings, block_size=_CACHED_BLOCK_BYTES if cached else BLOCK_BYTES)
-        return race(candidates(settings if keep else replace(settings, target="host", gpus=()), kernel.works), speed)
+        base = self.settings if keep else replace(self.settings, target="host", gpus=())
+        shapes = (replace(base, block_size=block) for block in (_CACHED_BLOCKS if cached else _COLD_BLOCKS))
+        return race([each for shape in shapes for each in candidates(shape, kernel.works)], speed)
 
     def _worker(self, loader: Loader) -> WorkerProcess:
         if loader.label not in self._workers:

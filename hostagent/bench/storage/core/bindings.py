@@ -34,7 +34,7 @@ class Job(ctypes.Structure):
         *_numbers("open_flags write random submit_singly wait_for_all sqpoll register_buffers"),
         *_numbers("block file_blocks depth threads slot_blocks slots places pieces buffers window"),
         ("extents", POINTER(Extent)),
-        ("host_window", c_uint64),
+        *_numbers("streams host_window"),
         ("driver", POINTER(Driver)),
         ("cufile_handle", c_void_p),
         ("cufile_transfer", c_void_p),

@@ -42,7 +42,7 @@ struct extent {
  * one copy to the next of the thread's `places` in the window, which is device memory. If not, the slots are the window.
  *
  * With `extents` it is a load: they stand in for `path`, one after another. Threads take them a slot at a time, and
- * block n of the load goes to block n of the window.
+ * block n of the load goes to block n of the window. The load is cut into `streams` slices, which give a slot in turn.
  */
 struct job {
     const char *engine;
@@ -54,6 +54,7 @@ struct job {
     u64 pieces; /* this many neighbouring blocks are one of the case's, and are ordered and timed as one */
     u64 buffers, window;
     const struct extent *extents;
+    u64 streams;
     u64 host_window; /* a load is read straight into this host memory */
     const struct driver *driver;
     void *cufile_handle;
@@ -115,7 +116,6 @@ struct worker {
     void *engine_state;
     u64 number;
     int fd;
-    u64 extent;
     char *buffers;
 
     struct copies *copies;

@@ -29,19 +29,14 @@ static u64 next_offset(struct worker *w) {
     return index * job->block;
 }
 
-/* A thread's slots come in rising order, so its extent only ever moves on. */
 static void aim_into_load(struct worker *w, struct request *request, u64 block) {
     const struct job *job = w->job;
-    const struct extent *extent;
-    for (;; w->extent++) {
-        extent = &job->extents[w->extent];
-        request->offset = extent->start + (block - extent->first_block) * job->block;
-        if (request->offset < extent->end) break;
-    }
+    const struct extent *extent = job->extents;
+    while ((request->offset = extent->start + (block - extent->first_block) * job->block) >= extent->end) extent++;
     request->fd = extent->fd;
     if (extent->end - request->offset < job->block) request->expected = extent->end - request->offset;
     if (job->host_window) request->data = (char *)job->host_window + block * job->block;
-    if (block + 1 == job->file_blocks) w->left = 0;
+    if (block + 1 == job->file_blocks) w->filling = NULL; /* the last slot may be short */
 }
 
 static struct request *next_request(struct worker *w) {

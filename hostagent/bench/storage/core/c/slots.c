@@ -29,12 +29,20 @@ void release_slot(struct worker *w, struct slot *slot) {
     w->free_slots[end < job->slots ? end : end - job->slots] = slot;
 }
 
+/* False once all of the load is taken. */
+static bool claim(struct worker *w, struct slot *slot) {
+    u64 streams = w->job->streams, places = w->job->places, length = (places + streams - 1) / streams;
+    for (u64 turn; (turn = w->shared->claimed++) < streams * length;)
+        if ((slot->number = turn % streams * length + turn / streams) < places) return true;
+    return false;
+}
+
 /* NULL if every slot has requests in flight, at the end of a load, or on failure. */
 struct slot *take_slot(struct worker *w) {
     if (!w->free_count) return NULL;
     struct slot *slot = w->free_slots[w->free_first];
     if (!await_copy(w, slot)) return NULL;
-    if (w->job->extents && (slot->number = w->shared->claimed++) * w->job->slot_blocks >= w->job->file_blocks) {
+    if (w->job->extents && !claim(w, slot)) {
         w->left = 0;
         return NULL;
     }
