@@ -22,6 +22,7 @@ class Buffer:
 
 class StandInGpu:
     allocate = Buffer
+    copy = staticmethod(ctypes.memmove)
 
     def __init__(self, drop_copy=None, fail_copy=None, batches=True):
         """With `batches` False the driver refuses them, and with None it has no such call."""

@@ -164,7 +164,8 @@ class ModelRunner:
         self._prepare(self.parts[0], cached)
         base = self.settings if keep else replace(self.settings, target="host", gpus=())
         shapes = (replace(base, block_size=block) for block in (_CACHED_BLOCKS if cached else _COLD_BLOCKS))
-        return race([each for shape in shapes for each in candidates(shape, kernel.works)], speed)
+        field = (each for shape in shapes for each in candidates(shape, kernel.works))
+        return race(sorted(field, key=lambda each: (each.engine == "posix", each.threads)), speed)
 
     def _worker(self, loader: Loader) -> WorkerProcess:
         if loader.label not in self._workers:

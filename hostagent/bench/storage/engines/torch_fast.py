@@ -8,7 +8,7 @@ import struct
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from queue import SimpleQueue
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -18,6 +18,8 @@ from ..case import Case, Unavailable
 from ..core.memory import Device, HostBuffer
 
 _PAGE = 4096
+# More would only fight over the GIL.
+_MOST_THREADS = 256
 
 
 class _Checkpoint(io.RawIOBase):
@@ -63,10 +65,11 @@ class _Checkpoint(io.RawIOBase):
             yield self._storages[number].data_ptr() + max(start - first, 0), min(end, last) - max(start, first)
 
 
-def _spread(offsets: range, ways: int) -> list[int]:
+def _spread(offsets: range, ways: int) -> Iterator[int]:
     """As if `ways` writers each had a slice of the file. Disks take that faster than neighbouring blocks."""
     length = -(-len(offsets) // ways)
-    return [offset for first in range(length) for offset in offsets[first::length]]
+    # Threads share it, so it cannot be a generator.
+    return iter([offset for first in range(length) for offset in offsets[first::length]])
 
 
 class FastWriter:
@@ -79,11 +82,10 @@ class FastWriter:
         # Tensor.copy_ takes and frees the GIL so often that the disk would wait for it.
         self._copy = device.copy if device else ctypes.memmove
         depth = case.queue_depth or 1
-        self._writing, self._free = threading.Semaphore(depth), SimpleQueue[int]()
-        # As many blocks may be filled as are being written.
-        for place in range(min(case.buffer_size // case.block_size, 2 * depth)):
-            self._free.put(place * case.block_size)
-        self._pool = ThreadPoolExecutor(self._free.qsize())
+        self._writing = threading.Semaphore(depth)
+        # A thread has one block of the buffer. As many may be filled as are being written.
+        self._threads = min(case.buffer_size // case.block_size, 2 * depth, _MOST_THREADS)
+        self._pool = ThreadPoolExecutor(self._threads)
 
     def save(self, state: Mapping[str, Any], path: str, *, zipped: bool, direct: bool) -> None:
         """`state` is a flat dictionary of tensors that share no storage."""
@@ -93,24 +95,26 @@ class FastWriter:
         with open(os.open(path, os.O_WRONLY | (os.O_DIRECT if direct else 0)), "wb", buffering=0) as file:
             # O_DIRECT writes whole pages, and a write past the file's end would hold up all the others.
             file.truncate(size + -size % _PAGE)
-            writes = [self._pool.submit(self._write, checkpoint, file.fileno(), offset) for offset in offsets]
-            for write in wait(writes).done:
-                write.result()
+            work = partial(self._write, checkpoint, file.fileno(), offsets)
+            for thread in wait([self._pool.submit(work, number) for number in range(self._threads)]).done:
+                thread.result()
             file.truncate(size)
             os.fsync(file.fileno())
 
-    def _write(self, checkpoint: _Checkpoint, descriptor: int, offset: int) -> None:
-        place = end = self._free.get()
+    def _write(self, checkpoint: _Checkpoint, descriptor: int, offsets: Iterator[int], thread: int) -> None:
+        block_size = self._case.block_size
         try:
-            for address, size in checkpoint.pieces(offset, min(offset + self._case.block_size, checkpoint.tell())):
-                self._copy(self._buffer.address + end, address, size)
-                end += size
-            block = self._buffer.view[place : end + -end % _PAGE]
-            with self._writing:
-                if (written := os.pwrite(descriptor, block, offset)) != len(block):
-                    raise OSError(f"a short write at offset {offset}: {written} of {len(block)} bytes")
+            for offset in offsets:
+                place = end = thread * block_size
+                for address, size in checkpoint.pieces(offset, min(offset + block_size, checkpoint.tell())):
+                    self._copy(self._buffer.address + end, address, size)
+                    end += size
+                block = self._buffer.view[place : end + -end % _PAGE]
+                with self._writing:
+                    if (written := os.pwrite(descriptor, block, offset)) != len(block):
+                        raise OSError(f"a short write at offset {offset}: {written} of {len(block)} bytes")
         finally:
-            self._free.put(place)
+            list(offsets)  # after a failure, that stops the other threads
 
     def close(self) -> None:
         self._pool.shutdown()
