@@ -25,11 +25,11 @@ def _run(*argv: str | Path) -> None:
         raise Exit(code=code)
 
 
-def _install_test_packages() -> None:
+def _install_test_packages(lists: str) -> None:
     """tests/packages/: what the tests need from Debian or Ubuntu. Tests that lack something skip, and say so."""
     if not shutil.which("apt-get"):
         return
-    lines = (line for path in (_ROOT / "tests/packages").glob("*.txt") for line in path.read_text().splitlines())
+    lines = (line for path in (_ROOT / "tests/packages").glob(lists) for line in path.read_text().splitlines())
     wanted = sorted({line.partition("#")[0].strip() for line in lines})
     query = ["dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\n"]
     present = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
@@ -63,12 +63,11 @@ def test(
     context: Context, only: str = "", quick: bool = False, slow: bool = False, require_hosts: bool = False
 ) -> None:
     """Run the linters and the tests."""
-    if not quick:
-        _install_test_packages()
+    _install_test_packages("unit.txt" if quick else "*.txt")
     if not only:
         lint(context)
     if quick:
-        only = f"tests/unit --ignore=tests/unit/test_released_interface.py {only}"
+        only = f"tests/unit {only}"
     flags = [*(["--slow"] if slow else []), *(["--require-hosts"] if require_hosts else [])]
     _run("pytest", "--numprocesses=3", "--dist=loadgroup", *flags, *shlex.split(only))
 

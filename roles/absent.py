@@ -31,4 +31,5 @@ class Absent(Role):
                     raise Failure(f"{mount.path} is a mount point, so nothing was removed.", "Unmount it first.")
             if not self.recursive and os.listdir(self.path):
                 raise Missing(f"the folder {self.path} is not empty.", "Set `recursive = true` to remove all of it.")
+            host.login.check_key_files({self.path: ""})  # now, since the rest of a folder could not be put back
         yield Change(f"remove {self.path}", partial(host.files.remove, self.path, recursive=self.recursive))

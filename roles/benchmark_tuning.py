@@ -8,6 +8,9 @@ from hostagent import Change, Failure, Host, Role
 
 from ._support.drivers import kernel
 from ._support.files import edit
+from ._support.units import systemd
+from ._support.units.gating import HEAD, drop_in
+from .directory import Directory
 from .file import File
 from .service import Service
 from .sysctl import Sysctl
@@ -31,6 +34,9 @@ ExecStart=/bin/sh {_SCRIPT}
 [Install]
 WantedBy=multi-user.target
 """
+_FORMAT = "# Format 2"
+# A benchmark locks that folder while it measures. The kernel drops the lock if it dies.
+_WAIT = HEAD + "[Service]\nExecStartPre=-+/usr/bin/flock --shared {lock} true\nTimeoutStartSec=infinity\n"
 _NOISY_TIMERS = (
     *("apt-daily", "apt-daily-upgrade", "dnf-makecache", "dnf-automatic", "fwupd-refresh", "motd-news", "man-db"),
     *("fstrim", "e2scrub_all", "plocate-updatedb", "mlocate-updatedb", "mdcheck_start", "raid-check"),
@@ -63,8 +69,8 @@ class BenchmarkTuning(Role):
     reserved_huge_pages: int | None = None
     """How many huge pages to set aside. Left as it is if omitted."""
     quiet_timers: bool = True
-    """Mask the timers that use the disk or the CPUs unasked: package updates (security updates too), TRIM, scrubs
-    and indexing. False leaves them as they are."""
+    """Have the timers that use the disk or the CPUs wait while hostagent measures: package updates, TRIM, scrubs
+    and indexing."""
 
     def __post_init__(self) -> None:
         if self.governor:
@@ -82,14 +88,24 @@ class BenchmarkTuning(Role):
                 yield from _turn(host, knob)
         if self.reserved_huge_pages is not None:
             yield Sysctl(values={"vm.nr_hugepages": self.reserved_huge_pages})
+        yield from self._timers(host)
         yield File(path=_SCRIPT, content=_boot_script(knobs), owner="0", mode=0o644)
         yield File(path=f"/etc/systemd/system/{_UNIT}", content=_UNIT_TEXT, owner="0", mode=0o644)
         yield Service(name=_UNIT, enabled=True)
-        for timer in (f"{name}.timer" for name in _NOISY_TIMERS if self.quiet_timers):
-            if any(Path(folder, timer).exists() for folder in ("/usr/lib/systemd/system", "/lib/systemd/system")):
-                yield Service(name=timer, state="masked")
-                if timer in ("apt-daily-upgrade.timer", "dnf-automatic.timer"):
-                    host.note(f"{timer} is masked, so this host gets no automatic security updates")
+
+    def _timers(self, host: Host) -> Iterator[Change | Role]:
+        # Up to 0.2.0 the role masked them for good.
+        were_masked = self.quiet_timers and _FORMAT not in (host.files.read_text(_SCRIPT) or _FORMAT)
+        if self.quiet_timers:
+            yield Directory(path=f"{host.state_folder}/results")
+        for name in _NOISY_TIMERS:
+            timer = f"{name}.timer"
+            if not any(Path(top, "lib/systemd/system", timer).exists() for top in ("/usr", "/")):
+                continue
+            wait = _WAIT.format(lock=f"{host.state_folder}/results")
+            yield from drop_in(host, f"{name}.service", "hostagent-quiet.conf", wait if self.quiet_timers else None)
+            if were_masked and systemd.file_state(host, timer) == "masked":
+                yield Change(f"unmask {timer}", partial(_unmask, host, timer))
 
     def _knobs(self) -> Iterator[_Knob]:
         if self.smt is not None:  # first, as it decides which CPUs there are
@@ -101,6 +117,12 @@ class BenchmarkTuning(Role):
             yield _Knob("turbo", _word(self.turbo), {f"{_CPUS}/{name}": str(int(on)) for name, on in controls.items()})
         if self.huge_pages:
             yield _Knob("transparent huge pages", self.huge_pages, {str(_HUGE_PAGES): self.huge_pages})
+
+
+def _unmask(host: Host, timer: str) -> None:
+    host.run(["systemctl", "unmask", "--", timer])
+    if host.systemd_running and systemd.file_state(host, timer) == "enabled":
+        host.run(["systemctl", "start", "--no-block", "--", timer])
 
 
 def _word(on: bool) -> str:
@@ -140,6 +162,7 @@ def _write(knob: _Knob, values: dict[Path, str]) -> None:
 def _boot_script(knobs: list[_Knob]) -> str:
     head = (
         "# Written by hostagent's `benchmark_tuning` role. A control that this host lacks is skipped.\n"
+        f"{_FORMAT}\n"
         'turn() { value=$1; shift; for control; do grep -qsv ^not "$control" || continue; '
         'echo "$value" >"$control" || failed=1; done; }\n'
     )

@@ -5,12 +5,12 @@ from typing import Annotated
 
 from hostagent import Bundled, Change, Failure, Host, Missing, Role, Watched
 from hostagent.engine.bootstrap_copy import BootstrapCopy, keeping_this_run
+from hostagent.health.holds import AT_BOOT
 from hostagent.system.signers import SIGNERS, allowed_signers, is_key
 
 from ._support.files import urls
 from ._support.units import systemd
 from ._support.units.own_units import on_schedule, unit_file, without_unit
-from ._support.units.systemd import AT_BOOT
 from .absent import Absent
 from .file import File
 from .service import Service
@@ -66,6 +66,10 @@ class Bootstrap(Role):
         url = self.url or None
         if url and host.secrets.are_in(url):
             raise Failure("`url` holds a secret, and would be stored on the host.", "Use gs:// or s3://.")
+        has_signers = bool(self.signers) or (self.signers is None and host.files.stat(SIGNERS))
+        if url and not has_signers and urls.is_open_to_the_network(url):
+            cause = "`url` is plain http, so whoever is on the way could send a bundle and be root here."
+            raise Failure(cause, "Use https, gs or s3, or give `signers`.")
         if self.signers:
             if not host.which("ssh-keygen"):
                 raise Missing("`signers` needs ssh-keygen.", 'Install "openssh-client | openssh" in an earlier step.')

@@ -1,4 +1,3 @@
-import contextlib
 import os
 import re
 import sys
@@ -16,7 +15,8 @@ from ._support.accounts.tools import find_account
 from ._support.units import systemd, worker_health
 from ._support.units.gating import behind_gate
 from ._support.units.own_units import without_unit
-from ._support.units.systemd import AT_BOOT, UNITS
+from ._support.units.stopping import Stopping
+from ._support.units.systemd import UNITS
 from .absent import Absent
 from .directory import Directory
 from .file import File
@@ -65,7 +65,7 @@ class BuildbotWorker(Role):
     user: str = "buildbot"
     """Who runs the builds. Made if missing."""
     env: Mapping[str, str] = field(default_factory=dict)
-    """The worker's environment. The master receives all of it."""
+    """The builds' environment. The master receives it, less each variable that holds a secret."""
     version: str = "4.3.0"
     """Of buildbot-worker, which gets a virtual environment under /opt/hostagent-worker."""
     unit_options: Mapping[str, str] = field(default_factory=dict)
@@ -74,8 +74,8 @@ class BuildbotWorker(Role):
     """Earlier steps whose change restarts the worker."""
     ready_timeout: float = 120
     """Seconds to wait for the master to accept the worker."""
-    stop_timeout: int = 6 * 3600
-    """Seconds that running builds get to finish, at a restart, `drain` or shutdown."""
+    stop_timeout: int = 0
+    """Seconds that running builds get to finish, at a restart, `drain` or shutdown. 0 is no limit."""
 
     def __post_init__(self) -> None:
         systemd.escape(self.basedir + self.user + "".join(self.unit_options.values()))
@@ -90,8 +90,8 @@ class BuildbotWorker(Role):
         for key in *self.env, *self.unit_options:
             if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key):
                 raise Failure(f"`{key}` cannot name a variable or a setting.", "Use letters, digits and `_`.")
-        if self.ready_timeout <= 0 or self.stop_timeout <= 0:
-            raise Failure("`ready_timeout` and `stop_timeout` must be above 0.", "Mend the number.")
+        if self.ready_timeout <= 0 or self.stop_timeout < 0:
+            raise Failure("`ready_timeout` must be above 0, and `stop_timeout` 0 or more.", "Mend the number.")
 
     def changes(self, host: Host) -> Iterator[Change | Require | Role | Watched]:
         host.secrets.add(self.password)
@@ -119,7 +119,8 @@ class BuildbotWorker(Role):
         if earlier and earlier not in folders.values() and os.path.realpath(earlier) != os.path.realpath(self.basedir):
             yield Absent(path=f"{earlier}/buildbot.tac")
         for other in (other for other in folders if folders[other] == self.basedir):
-            yield from without_unit(host, other, timeout=self.stop_timeout + 60)
+            yield from without_unit(host, other)
+            yield Absent(path=f"{UNITS}/{other}.d/{holds.WORKER_DROP_IN}")
             yield Absent(path=_environment_file(other))
 
     def _folder(self, host: Host, name: str) -> Iterator[Role | Watched]:
@@ -127,7 +128,9 @@ class BuildbotWorker(Role):
         yield Directory(path=f"{self.basedir}/info", owner=self.user)
         server, port = _address(self.master)
         values = {"basedir": self.basedir, "server": server, "port": port, "name": name, "password": self.password}
-        tac = systemd.from_template(host, "buildbot.tac", **{key: ascii(value) for key, value in values.items()})
+        private = [key for key, value in self.env.items() if host.secrets.masked(value) != value]
+        literals = {key: ascii(value) for key, value in values.items()}
+        tac = systemd.from_template(host, "buildbot.tac", private=private, **literals)
         yield Watched(File(path=f"{self.basedir}/buildbot.tac", content=tac, owner=self.user, mode=0o600))
         own = [self.info] if isinstance(self.info, str) else self.info
         # The master shows these on its web pages.
@@ -137,7 +140,7 @@ class BuildbotWorker(Role):
             text = "\n".join([*content, ""])
             yield Watched(File(path=f"{self.basedir}/info/{page}", content=text, owner=self.user, mode=0o644))
 
-    def _unit(self, host: Host, name: str, unit: str, venv: str) -> Iterator[Change | Role | Watched]:
+    def _unit(self, host: Host, name: str, unit: str, venv: str) -> Iterator[Change | Require | Role | Watched]:
         # Not in the unit, which every user can read.
         quoted = {key: re.sub(r'([\\"$`])', r"\\\1", value) for key, value in self.env.items()}
         environment = "".join(f'{key}="{value}"\n' for key, value in quoted.items())
@@ -149,27 +152,28 @@ class BuildbotWorker(Role):
             user=systemd.escape(self.user),
             basedir=systemd.escape(self.basedir),
             mounts=systemd.quote(self.basedir),
-            at_boot=AT_BOOT,
-            admitted=buildbot.admitted_mark(unit),
             environment=_environment_file(unit),
             runtime=unit.removesuffix(".service"),
             venv=venv,
-            stop_timeout=self.stop_timeout,
             options={key: re.sub(r"%(?![A-Za-z%])", "%%", value) for key, value in self.unit_options.items()},
         )
         if host.secrets.are_in("\n".join(self.unit_options.values())):
             raise Failure("`unit_options` holds a secret, and every user can read a unit.", "Pass it in `env`.")
-        yield Watched(File(path=f"{UNITS}/{unit}", content=text, mode=0o644))
+        # First, so that the unit is never without its conditions or its way to stop.
+        stopping = Stopping(unit, "SIGHUP", None, self.stop_timeout)
+        yield from stopping.files(host)
+        unit_file = File(path=f"{UNITS}/{unit}", content=text, mode=0o644)
+        is_same_process = _of_the_process(host.files.read_text(unit_file.path) or "") == _of_the_process(text)
+        yield unit_file if is_same_process else Watched(unit_file)
         yield from behind_gate(host, buildbot.Buildbot(unit, unit), Settings.installed())
         # Its restart is left out, since that would not wait for the worker to be ready.
         for change in Service(name=unit, enabled=True).changes(host):
             if change.description not in (f"restart {unit}", f"have {unit} start later"):
                 yield change
+        yield from stopping.in_effect(host)
 
     def _running(self, host: Host, name: str, unit: str) -> Iterator[Change | Require]:
         if (held := systemd.held_back(host, unit)) is not None:
-            if not host.files.stat(admitted := buildbot.admitted_mark(unit)):
-                yield Change(f"admit {name} in this boot", partial(_admit, host, admitted))
             yield from held
             return
         log = f"{self.basedir}/twistd.log"
@@ -183,15 +187,14 @@ class BuildbotWorker(Role):
 
     def _start(self, host: Host, unit: str, wait: Callable[[], bool], *, was_active: bool) -> None:
         def stop() -> None:
-            host.files.remove(buildbot.admitted_mark(unit))
-            with contextlib.suppress(Failure):  # a build that it has already taken finishes first
-                systemd.run_job(host, "stop", unit, 10)
+            holds.admitted_mark(unit).unlink(missing_ok=True)
+            systemd.stop_soon(host, unit)
             host.note(f"{unit} is being stopped, so that a host that failed takes no builds")
 
         holds.drained_mark(unit).unlink(missing_ok=True)
-        host.files.write(buildbot.admitted_mark(unit), "", backup=False)
+        systemd.admit(host, unit)
         host.run(["systemctl", "reset-failed", "--", unit], check=False)
-        systemd.run_job(host, "restart", unit, self.stop_timeout + 60)
+        systemd.run_job(host, "restart", unit, 300)
         try:
             wait()
         except Failure:
@@ -201,9 +204,9 @@ class BuildbotWorker(Role):
             host.on_failure(stop)
 
 
-def _admit(host: Host, mark: str) -> None:
-    host.files.write(mark, "", backup=False)
-    host.on_failure(partial(host.files.remove, mark))
+def _of_the_process(unit_text: str) -> list[str]:
+    """When a unit may start, and how it stops, can change with no restart."""
+    return [line for line in unit_text.splitlines() if not line.startswith(("#", "Condition", "Kill", "TimeoutStop"))]
 
 
 def _environment_file(unit: str) -> str:

@@ -38,7 +38,7 @@ class Check(Role):
         for path in self._paths():
             yield Require(f"{path} exists", partial(os.path.exists, path))
         if command := self.run:
-            yield Require("the command succeeds", lambda: host.run(command).ok)
+            yield Require("the command succeeds", lambda: host.run(command, as_typed=True).ok)
 
     def _paths(self) -> tuple[str, ...]:
         return (self.exists,) if isinstance(self.exists, str) else self.exists

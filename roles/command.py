@@ -18,7 +18,8 @@ _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 class Command(Role):
     """Run a command when one of `creates`, `unless`, `watch` and `once_per_boot` asks for it.
 
-    Afterwards `creates` and `unless` must hold. Input is closed, and the environment is small and fixed.
+    Afterwards `creates` and `unless` must hold. A command that failed, or was cut off, runs again.
+    Input is closed, and the environment is small and fixed.
     """
 
     run: str | tuple[str, ...]
@@ -34,7 +35,7 @@ class Command(Role):
     retries: int = 0
     """More tries after a failure, with back-off."""
     creates: AbsolutePath | None = None
-    """Run if this path is missing. Make it last, so that a failed run is not taken for a finished one."""
+    """Run if this path is missing."""
     unless: str | tuple[str, ...] | None = None
     """Run if this command fails. `plan` runs it too, so it must change nothing."""
     watch: tuple[str, ...] = ()
@@ -74,14 +75,25 @@ class Command(Role):
             return "it has not run since the host booted"
         if self.unless and not self._execute(host, self.unless, acting=False).ok:
             return "`unless` fails"
+        if host.recall(self._unfinished):
+            return "it did not finish last time"
         return None
 
+    @property
+    def _unfinished(self) -> str:
+        """A key that stays the same when `run` is mended."""
+        guard = self.creates or repr((self.unless or self.run, self.user, self.cwd))
+        return f"unfinished command {hashlib.sha256(os.fsencode(guard)).hexdigest()[:16]}"
+
     def _apply(self, host: Host) -> None:
+        # What it leaves half-way may satisfy these two. The other guards are met only by its success.
+        host.remember(self._unfinished, True if self.creates or self.unless else None)
         host.retry(partial(self._try_once, host), self.retries + 1)
         if self.creates and not os.path.lexists(self.creates):
             raise Failure(f"the command succeeded, but did not make {self.creates}.", "Mend `run` or `creates`.")
         if self.creates:
             flush(host, os.path.dirname(self.creates))
+        host.remember(self._unfinished, None)
         if self.once_per_boot:
             host.files.remove(self._boot_mark())
             host.files.write(self._boot_mark(), _BOOT_ID.read_text())
@@ -94,7 +106,14 @@ class Command(Role):
 
     def _execute(self, host: Host, command: str | tuple[str, ...], *, acting: bool) -> Completed:
         return host.run(
-            command, check=acting, stream=acting, user=self.user, cwd=self.cwd, env=self.env, timeout=self.timeout
+            command,
+            check=acting,
+            stream=acting,
+            as_typed=not acting,
+            user=self.user,
+            cwd=self.cwd,
+            env=self.env,
+            timeout=self.timeout,
         )
 
     def _boot_mark(self) -> str:

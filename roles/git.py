@@ -80,7 +80,8 @@ class Git(Role):
             return  # in a plan
         head = self._ask(host, "rev-parse", "--verify", "--quiet", "HEAD")
         same_origin = self._ask(host, "config", "remote.origin.url") == self._address
-        wanted = head if same_origin and self._is_pinned_at(host, head) else self._look_up(host)[1]
+        is_pinned = same_origin and self._is_pinned_at(host, head)
+        name, wanted = ("", head) if is_pinned else self._look_up(host)
         edits = self._ask(host, *_EDITS) if head else ""
         if wanted != head:
             self._refuse_to_lose(host, head, edits)
@@ -91,6 +92,8 @@ class Git(Role):
             yield Change(f"point {self.path} at {self._address}", origin)
         if wanted != head:
             yield Change(f"move {self.path} to {self.ref} ({wanted[:12]})", partial(self._check_out, host))
+        elif name.startswith("refs/tags/") and not self._is_pinned_at(host, head):
+            yield Change(f"fetch the tag {self.ref} into {self.path}", partial(self._fetch, host, name))
         yield from self._submodule_changes(host)
 
     def _submodule_changes(self, host: Host) -> Iterator[Change]:
@@ -160,13 +163,16 @@ class Git(Role):
             self._git(host, "config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*")
             self._git(host, "config", "remote.origin.url", self._address)
 
-    def _check_out(self, host: Host) -> None:
-        name = self._look_up(host)[0]
+    def _fetch(self, host: Host, name: str) -> None:
         depth = [f"--depth={self.depth}"] if self.depth else []
         wanted = f"+{name}:{name}" if name.startswith("refs/tags/") else name
+        self._remote(host, "fetch", "--quiet", "--no-recurse-submodules", *depth, "origin", wanted)
+
+    def _check_out(self, host: Host) -> None:
+        name = self._look_up(host)[0]
         self._git(host, "update-ref", "-d", _NEXT)
         with unfinished.working_in(host, self.path):
-            self._remote(host, "fetch", "--quiet", "--no-recurse-submodules", *depth, "origin", wanted)
+            self._fetch(host, name)
             self._git(host, "update-ref", _NEXT, "FETCH_HEAD^{commit}")
             unfinished.flush(host, self.path)
             self._move(host, "--no-overwrite-ignore")

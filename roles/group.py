@@ -8,7 +8,6 @@ from typing import Literal
 from hostagent import Change, Host, Missing, Role
 
 from ._support.accounts import tools
-from ._support.accounts.login import Login, in_use
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +35,7 @@ class Group(Role):
         found = tools.find_group(self.name)
         if self.state == "absent":
             if found:
-                self._check_removal(host, found)
+                self._check_removal(found)
                 yield change(f"remove the group {self.name}", "groupdel")
         elif not found or self.gid not in (None, found.gr_gid):
             if other := next((group.gr_name for group in grp.getgrall() if group.gr_gid == self.gid), None):
@@ -48,9 +47,7 @@ class Group(Role):
             else:
                 yield change(f"add the group {self.name}", "groupadd", *number, *["--system"] * self.system)
 
-    def _check_removal(self, host: Host, group: grp.struct_group) -> None:
+    def _check_removal(self, group: grp.struct_group) -> None:
         if users := [account.pw_name for account in pwd.getpwall() if account.pw_gid == group.gr_gid]:
             cause = f"{self.name} is the primary group of {', '.join(users)}."
             raise Missing(cause, "Remove them, or give them another `group`, in an earlier step.")
-        for name in in_use(host).intersection(group.gr_mem):
-            Login(host, name).check_groups(f"removing the group {self.name}", leaving=[self.name])

@@ -23,6 +23,7 @@ from .packages import Packages
 from .service import Service
 
 _SERVICE, _TIMER, _FULL_TIMER = "hostagent-health.service", "hostagent-health.timer", "hostagent-health-full.timer"
+_MOST_COMMANDS = 1000
 _WHEN_IDLE = f"{HEAD}[Service]\nExecCondition=+{PROGRAM} hold %n\nExecStopPost=-+{PROGRAM} release %n\n"
 
 
@@ -40,7 +41,7 @@ class Health(Role):
     """The least for `seq_4m`, `rand_64k` and `rand_4k` in MiB/s, `gemm` in TFLOP/s, and `gpu_memory` and `host_to_gpu`
     in GB/s. A floor holds for every GPU."""
     commands: Mapping[str, str] = field(default_factory=dict)
-    """Your own checks, by name. They run as root, and any exit but 0 fails."""
+    """Your own checks, by name. They run as root, exactly as in a shell, and any exit but 0 fails."""
     ignore: tuple[str, ...] = ()
     """Checks to leave out."""
     gate: tuple[str, ...] | None = None
@@ -69,9 +70,15 @@ class Health(Role):
                 raise Failure(f"the command `{name}` is empty, or has a bad name.", "Use letters, digits and `_.-`.")
         if min(self.interval, self.timeout, *self.floor.values()) <= 0 or self.max_returns < 0 or self.size < 4 << 20:
             raise Failure("`interval`, `timeout` and each floor must be above 0, and `size` 4M or more.", "Mend that.")
+        if len(self.commands) > _MOST_COMMANDS:
+            raise Failure(f"there are more than {_MOST_COMMANDS:,} `commands`.", "Join some into one script.")
         if not 0 < self.max_drained <= 1:
             raise Failure(f"`max_drained` is {self.max_drained:g}.", "Give a share, such as 0.5.")
         setup.check_names_in(self.settings())
+
+    @property
+    def _longest_check(self) -> int:
+        return round(self.timeout * (1 + len(self.commands) // 16)) + 600
 
     def settings(self) -> Settings:
         values: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(Settings)}
@@ -86,13 +93,14 @@ class Health(Role):
         if host.secrets.are_in(settings.text()):
             raise Failure("a parameter holds a secret, and every user can read them.", "Have the command read a file.")
         systemd.check_schedule(host, self.schedule)
+        host.secrets.hide_from_checks()
         yield from self._software(host, settings)
         yield Watched(File(path=str(FILE), content=settings.text(), mode=0o644))
         if not host.systemd_running:
             host.note("systemd is not running, so nothing checks the host again")
         yield from self._units(host, settings)
         if host.triggered or not Record.load().is_of_this_boot:
-            yield Change("check the host", partial(host.run, [str(PROGRAM), "check"], timeout=self.timeout + 600))
+            yield Change("check the host", partial(host.run, [str(PROGRAM), "check"], timeout=self._longest_check))
         if host.systemd_running and setup.lacks_figures(settings):
             yield Change("measure the host, when it is idle", partial(systemd.run_job, host, "start", FULL_UNIT, 1600))
         if (record := Record.load()).health:
@@ -112,7 +120,7 @@ class Health(Role):
         yield File(path=str(PROGRAM), content=program, mode=0o755)
 
     def _units(self, host: Host, settings: Settings) -> Iterator[Change | Role | Watched]:
-        yield unit_file(host, _SERVICE, program=PROGRAM, timeout=round(self.timeout) + 600)
+        yield unit_file(host, _SERVICE, program=PROGRAM, timeout=self._longest_check)
         yield Service(name=_SERVICE, enabled=True)
         yield Watched(unit_file(host, _TIMER, interval=self.interval))
         yield Service(name=_TIMER, enabled=True, state="running")

@@ -18,7 +18,7 @@ _OWN_ADDRESS = re.compile(r"^(127\.0\.1\.1[ \t]+)([^#\r\n]*[^#\s])", re.MULTILIN
 class Hostname(Role):
     """Keep the host's name, now and after a boot.
 
-    Where /etc/hosts has a line for 127.0.1.1, the name takes the old one's place there. cloud-init is told to leave it.
+    It resolves through /etc/hosts, where it takes the old name's place at 127.0.1.1. cloud-init is told to leave it.
     """
 
     name: str
@@ -31,7 +31,7 @@ class Hostname(Role):
     def changes(self, host: Host) -> Iterator[Change]:
         live = os.uname().nodename
         old = host.files.read_text("/etc/hosts") or ""
-        if (new := _OWN_ADDRESS.sub(partial(self._renamed, live), old, count=1)) != old:
+        if (new := self._hosts(old, live)) != old:
             write = partial(host.files.write, "/etc/hosts", new)
             yield edit.replacing(f"name {self.name} in /etc/hosts", "/etc/hosts", old, new, write)
         if host.files.stat_folder(_CLOUD_INIT):
@@ -41,6 +41,15 @@ class Hostname(Role):
             yield Change(f"rename {live} to {self.name}", partial(socket.sethostname, self.name))
         elif live != self.name:
             host.note(f"this container may not change its name, so it is still {live}")
+
+    def _hosts(self, text: str, old_name: str) -> str:
+        if _OWN_ADDRESS.search(text):
+            return _OWN_ADDRESS.sub(partial(self._renamed, old_name), text, count=1)
+        if self.name in re.sub("#.*", "", text).split():
+            return text
+        names = dict.fromkeys([self.name, self.name.partition(".")[0]])
+        line_end = "\n" if text and not text.endswith("\n") else ""
+        return f"{text}{line_end}127.0.1.1 {' '.join(names)}\n"
 
     def _renamed(self, old: str, line: re.Match[str]) -> str:
         names, own = line[2].split(), dict.fromkeys([self.name, self.name.partition(".")[0]])

@@ -28,11 +28,12 @@ class Packages(Role):
     optional: tuple[str, ...] = ()
     """Like `install`, but skipped with a note where this release does not have them."""
     remove: tuple[str, ...] = ()
-    """Packages to purge, along with those that depend on them."""
+    """Packages to purge, along with those that depend on them. What the login needs is refused."""
     hold: tuple[str, ...] = ()
     """Installed packages that upgrades must leave alone."""
     upgrade: bool | tuple[str, ...] = False
-    """True upgrades all that is installed and not held; a list upgrades those packages. Each run asks the mirrors."""
+    """True upgrades all that is installed; a list installs or upgrades those packages. Each run asks the mirrors.
+    What is held stays, and so does a version that any step installs."""
     architectures: tuple[str, ...] = ()
     """Foreign architectures to add, such as `i386`. dnf needs none."""
     recommends: bool = False
@@ -46,14 +47,10 @@ class Packages(Role):
 
     def __post_init__(self) -> None:
         wanted = [name for entry in (*self.install, *self.optional) for name in parse_choices(entry)]
-        held = list(map(Name.parse, self.hold))
+        held = [*map(Name.parse, self.hold), *self.upgraded()]
         removed = {Name.parse(entry).qualified for entry in self.remove}
         if both := sorted(removed & {name.qualified for name in (*wanted, *held)}):
             raise Failure(f"{both[0]} is both wanted and under `remove`.", "List it once.")
-        for name in wanted:
-            is_upgraded = self.upgrade is True or name.package in (each.package for each in self.upgraded())
-            if name.version and is_upgraded and name.package not in (each.package for each in held):
-                raise Failure(f"`upgrade` would undo {name}.", f"Add {name.package} to `hold`.")
         if versioned := [name for name in self.upgraded() if name.version]:
             raise Failure(f"`upgrade` has {versioned[0]}, and takes no versions.", "Put that under `install`.")
         for architecture in self.architectures:
@@ -74,7 +71,10 @@ class Packages(Role):
     def changes(self, host: Host) -> Iterator[Change]:
         manager = self.manager(host)
         yield from manager.preparing()
-        lacking, optional = manager.lacking(self.install), manager.lacking(self.optional)
+        for entry in *self.install, *self.optional:
+            manager.fix_versions(parse_choices(entry))
+        lacking = manager.lacking([*self.install, *(name.qualified for name in self.upgraded())])
+        optional = manager.lacking(self.optional)
         if lacking or (optional and not manager.lists_cover_sources()):
             yield manager.refreshing()
         entries = [*lacking, *optional]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hostagent import Change, Failure, Host, Role
+from hostagent import Change, Failure, Host, Missing, Role
 
 from ._support.drivers import kernel
 
@@ -71,7 +71,9 @@ class Reboot(Role):
             verdict = host.run(["needs-restarting", "-r"], check=False)
             if verdict.code == 1 and "Reboot is required" in verdict.stdout:
                 yield "`needs-restarting` says so"
-        if self.unless and not host.run(self.unless, check=False).ok:
+        if self.unless and not (answer := host.run(self.unless, check=False, as_typed=True)).ok:
+            if answer.code in (126, 127):
+                raise Missing(f"`unless` cannot be run: {answer.tail(1)}", "Mend it. A reboot would not.")
             yield "`unless` fails"
 
 

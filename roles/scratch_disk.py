@@ -2,18 +2,22 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from hostagent import AbsolutePath, Change, Failure, Host, Missing, Mode, Role
+from hostagent.engine import step_at_boot
 
 from ._support.disks import devices
 from ._support.drivers import kernel
+from ._support.units import systemd
 from .directory import Directory
+from .file import File
 from .mount import Mount
 from .packages import Packages
+from .service import Service
 
 _BY_ID = Path("/dev/disk/by-id")
 _LOCAL_DISKS = (
@@ -33,8 +37,8 @@ class ScratchDisk(Role):
     """Find the cloud's local disks (EC2, GCE, Azure), stripe them if there are several, format them and mount them.
 
     Only blank disks are formatted: one that is in use, or holds anything that this role did not put there, is left
-    alone with a note. Local disks come back blank after a stop, and the next run makes the file system again. A
-    startup script or `bootstrap` makes that run at every boot.
+    alone with a note. Local disks come back blank after a stop. The next boot makes the file system again, before any
+    worker starts.
     """
 
     path: AbsolutePath
@@ -98,6 +102,16 @@ class ScratchDisk(Role):
         yield Mount(
             path=self.path, source=device, options=self.options, owner=self.owner, group=self.group, mode=self.mode
         )
+        yield from self._again_at_boot(host)
+
+    def _again_at_boot(self, host: Host) -> Iterator[Change | Role]:
+        mode = None if self.mode is None else f"{self.mode:04o}"
+        command = step_at_boot.command(host, "scratch_disk", self.path, asdict(self) | {"mode": mode})
+        text = systemd.from_template(host, "hostagent-scratch.service", command=systemd.command_line(command))
+        unit = f"hostagent-scratch-{self._array_name.rpartition('-')[2]}.service"
+        yield from step_at_boot.installing_code()
+        yield File(path=f"{systemd.UNITS}/{unit}", content=text, mode=0o644)
+        yield Service(name=unit, enabled=True)
 
     def _patterns(self) -> list[str]:
         return [pattern.removeprefix(f"{_BY_ID}/") for pattern in self.disks]

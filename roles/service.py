@@ -6,6 +6,7 @@ from functools import partial
 from typing import Literal
 
 from hostagent import Change, Failure, Host, Missing, Role
+from hostagent.system import sshd
 
 from ._support.units import systemd
 from ._support.units.install_section import InstallSection
@@ -60,12 +61,16 @@ class Service(Role):
         yield from systemd.reload_if_stale(host, live)
         unit = live["Id"]  # an alias cannot be enabled, but the unit behind it can
         active = live["ActiveState"] not in ("inactive", "failed")
+        if unit in sshd.UNITS and (self.state in ("stopped", "masked") or self.enabled is False) and active:
+            _refuse_to_end_sshd(host, unit)
         if self.state in ("stopped", "masked"):
             yield from systemd.left_stopped(host, unit)
         if self.state in ("stopped", "masked") and active:
             yield Change(f"stop {unit}", partial(systemd.run_job, host, "stop", unit, self.timeout))
         yield from self._unit_file_changes(host, unit)
-        is_touched = self.state in (None, "running") and active and host.triggered
+        # A run that is under way ends by itself, and the next one has the change.
+        is_passing = live.get("Type") == "oneshot" and live["RemainAfterExit"] == "no"
+        is_touched = self.state in (None, "running") and active and host.triggered and not is_passing
         is_down = live["ActiveState"] not in ("active", "reloading")
         if is_down and (is_touched or self.state == "running") and (held := systemd.held_back(host, unit)) is not None:
             yield from held
@@ -118,6 +123,14 @@ class Service(Role):
             yield systemctl("disable", *(["--runtime"] if found == "enabled-runtime" else []))
         if self.enabled and found in ("enabled", "disabled"):
             yield from _following_install_section(host, unit, is_new=found == "disabled")
+
+
+def _refuse_to_end_sshd(host: Host, unit: str) -> None:
+    """Its service and its socket can stand in for each other."""
+    others = (systemd.show(host, name, "Id,UnitFileState") for name in sshd.UNITS)
+    stand_ins = [each for each in others if each["Id"] != unit and each.get("UnitFileState") == "enabled"]
+    if host.login.is_over_ssh and not stand_ins:
+        host.login.refuse(host.login.names[0], f"going without {unit}")
 
 
 def _following_install_section(host: Host, unit: str, *, is_new: bool) -> Iterator[Change]:

@@ -77,10 +77,6 @@ class Sudoers(Role):
         if not verdict.ok and (os.path.basename(draft) in verdict.stderr or "already defined" in verdict.stderr):
             said = verdict.stderr.replace(os.path.basename(draft), self.name).strip()
             raise Failure(f"the new rules clash with the host's:\n{said}", "Nothing was changed. Mend the content.")
-        from ._support.accounts.login import Login, in_use
-
-        for name in in_use(host):
-            Login(host, name).check_sudoers(self.name, draft)
 
 
 def _account(name: str) -> str:

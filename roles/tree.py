@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from hostagent import AbsolutePath, Bundled, Change, Failure, Host, Role
 
 from ._support.files import edit
+from ._support.files.links import is_behind_a_link
 from ._support.files.packed_folder import FOLDER, Entry, link_mark, open_entry, pack, read_index
 from ._support.files.unfinished import flush
 from ._support.wording import some
@@ -120,7 +121,9 @@ class _Copy:
         others = [kept[path, source] for path, source in kept if path == self._folder and source != self._packed]
         for name, mark in sorted(self._ours.items(), reverse=True):
             wanted = self._index.get(name)
-            if (wanted and (wanted.mark == FOLDER) == (mark == FOLDER)) or not (live := self._live_mark(name)):
+            if wanted and (wanted.mark == FOLDER) == (mark == FOLDER):
+                continue
+            if is_behind_a_link(self._folder, name) or not (live := self._live_mark(name)):
                 continue
             if any(name in names for names in others):  # it has moved to an earlier step's source
                 self.has_leftovers = True
@@ -141,7 +144,9 @@ class _Copy:
         for name, entry in self._index.items():
             path, is_folder = self._at(name), entry.mark == FOLDER
             found = None if name in going or os.path.dirname(name) in absent else self._files.stat(path)
-            if found and is_folder and stat.S_ISLNK(found.st_mode) and os.path.isdir(path):
+            # A link that was there first, such as /lib, stands for its folder. One in place of ours does not.
+            is_ours = name and self._ours.get(name) == FOLDER
+            if found and is_folder and stat.S_ISLNK(found.st_mode) and os.path.isdir(path) and not is_ours:
                 found = self._files.stat_folder(path)
             if not found:
                 absent.add(name)

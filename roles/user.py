@@ -1,21 +1,20 @@
-import grp
 import os
 import pwd
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from hostagent import AbsolutePath, Change, CommandFailed, Failure, Host, Missing, Role
+from hostagent.system import authorized_keys as keys
+from hostagent.system import processes
+from hostagent.system.sshd import SshdSettings
 
-from ._support.accounts import keys, tools
+from ._support.accounts import tools
 from ._support.accounts.tools import find_account, find_group
 from ._support.files import unfinished
 from ._support.wording import some
-
-if TYPE_CHECKING:
-    from ._support.accounts.login import Login
 
 _SKELETON = Path("/etc/skel")
 _ORDINARY_UIDS = range(1000, 60000)
@@ -23,10 +22,7 @@ _ORDINARY_UIDS = range(1000, 60000)
 
 @dataclass(frozen=True, kw_only=True)
 class User(Role):
-    """Keep a user account, or remove it. Only the fields that differ change.
-
-    A change that would lock out the login in use is refused.
-    """
+    """Keep a user account, or remove it. Only the fields that differ change."""
 
     name: str
     """The login name."""
@@ -41,9 +37,9 @@ class User(Role):
     system: bool = False
     """Give a new user a system account, which has no home unless `home` is set."""
     authorized_keys: tuple[str, ...] = ()
-    """Lines for `~/.ssh/authorized_keys`. A key gets exactly the options that are written here."""
+    """Lines for the file in which sshd looks for the user's keys. A key gets exactly the options written here."""
     exclusive_keys: bool = False
-    """Remove every other key, from `authorized_keys2` too."""
+    """Remove every other key, from each file that sshd reads."""
     exclusive_groups: bool = False
     """Leave every group but `group` and `groups`."""
     uid: int | None = None
@@ -69,7 +65,6 @@ class User(Role):
             return
         yield from tools.finishing(host, self.name)
         self._check_uid()
-        # All refusals come before the first change.
         modifications = list(self._modifications(host, account)) if (account := find_account(self.name)) else []
         for group in self._all_groups():
             if not find_group(group):
@@ -89,11 +84,6 @@ class User(Role):
             elif unfinished.left_in(host, _home_of(account)):
                 yield Change(f"finish the home {home}", partial(_make_home, host, home, account))
             yield from self._key_changes(host, home, account)
-
-    def _login(self, host: Host) -> "Login":
-        from ._support.accounts.login import Login
-
-        return Login(host, self.name)
 
     def _check_uid(self) -> None:
         if self.uid is not None and getattr(find_account(self.name), "pw_uid", None) != self.uid:
@@ -131,11 +121,9 @@ class User(Role):
             return Change(description, partial(self._run, host, "usermod", *options, self.name))
 
         if self.uid not in (None, account.pw_uid):
-            from ._support.accounts import processes
-
             if account.pw_uid == 0:
                 raise Failure(f"{self.name} has the uid 0, which never changes.", "Leave `uid` out.")
-            self._login(host).refuse("another uid")
+            host.login.refuse(self.name, "another uid")
             if running := processes.of_user(account.pw_uid):
                 cause = f"the uid of {self.name} cannot change while process {min(running)} has it."
                 raise Missing(cause, "Stop the user's services in an earlier step.")
@@ -144,12 +132,6 @@ class User(Role):
         joining = [group for group in self.groups if self.name not in getattr(find_group(group), "gr_mem", ())]
         others = tools.groups_of(host, self.name) if self.exclusive_groups else []
         leaving = [group for group in others if group not in self._all_groups()]
-        if moves or joining or leaving:
-            former = [group.gr_name for group in grp.getgrall() if moves and group.gr_gid == account.pw_gid]
-            staying = *self.groups, *tools.groups_of(host, self.name)
-            lost = leaving + [name for name in former if name not in staying]
-            change = f"leaving {', '.join(lost)}" if lost else "joining those groups"
-            self._login(host).check_groups(change, leaving=lost, joining=self._all_groups())
         if joining:  # first, as one of them may stand in for a group that goes
             yield usermod(f"add {self.name} to {', '.join(joining)}", "--append", "--groups", ",".join(joining))
         if self.group and moves:
@@ -159,22 +141,16 @@ class User(Role):
                 f"take {self.name} out of {', '.join(leaving)}", partial(tools.leave, host, self.name, leaving)
             )
         if self.shell and account.pw_shell != self.shell:
-            self._login(host).check_shell(self.shell)
             yield usermod(f"give {self.name} the shell {self.shell}", "--shell", self.shell)
         home = self.home or account.pw_dir
-        is_moving = self.home and os.path.normpath(account.pw_dir) != self.home
-        if is_moving or any(self._key_changes(host, home, account)):
-            old = [line for lines in _key_files(account.pw_dir).values() for line in lines]
-            new = [line for path, lines in _key_files(home).items() for line in self._keys_for(path, lines)]
-            self._login(host).check_keys(old, new)
-        if is_moving:
+        if self.home and os.path.normpath(account.pw_dir) != self.home:
             host.note(f"the files in {account.pw_dir} stay there")
             # usermod refuses while the user has a process, unless it is given a prefix. No files move, so it is safe.
             yield usermod(f"give {self.name} the home {home}", "--prefix", "/.", "--home", home)
 
-    def _keys_for(self, path: str, lines: list[str]) -> list[str]:
+    def _keys_for(self, lines: list[str], *, is_main: bool) -> list[str]:
         """What one of sshd's key files should hold. Lines that are right stay as they are."""
-        present, wanted = keys.by_key(lines), keys.by_key(self.authorized_keys if path.endswith(keys.FILES[0]) else ())
+        present, wanted = keys.by_key(lines), keys.by_key(self.authorized_keys if is_main else ())
         wrong = [key for key in wanted if wanted[key].keys() != present.get(key, {}).keys()]
 
         def stays(line: str) -> bool:
@@ -185,21 +161,41 @@ class User(Role):
         return [*filter(stays, lines), *(line.strip() for key in wrong for line in wanted[key].values())]
 
     def _key_changes(self, host: Host, home: str, account: pwd.struct_passwd) -> Iterator[Change]:
-        def write(path: str, lines: list[str]) -> None:
-            host.files.make_folder(f"{home}/.ssh", uid=account.pw_uid, gid=account.pw_gid, mode=0o700)
-            text = "".join(line.removesuffix("\n") + "\n" for line in lines)
-            host.files.write(path, text, uid=account.pw_uid, gid=account.pw_gid, mode=0o600)
+        if not (self.authorized_keys or self.exclusive_keys):
+            return
+        changes, texts = [], {}
+        for number, path in enumerate(self._key_files(host, home, account)):
+            old = keys.lines_of(host.files.read_text(path))
+            if (new := self._keys_for(old, is_main=number == 0)) != old:
+                texts[path] = "".join(line.removesuffix("\n") + "\n" for line in new)
+                write = partial(_write_keys, host, path, texts[path], home, account)
+                changes.append(Change(_key_change(path, old, new), write))
+        if texts and self.name in host.login.names:
+            host.login.check_key_files(texts)
+        yield from changes
 
-        for file in keys.FILES[: 2 if self.exclusive_keys else bool(self.authorized_keys)]:
-            old = keys.lines_of(host.files.read_text(path := f"{home}/{file}"))
-            if (new := self._keys_for(path, old)) != old:
-                yield Change(_key_change(path, old, new), partial(write, path, new))
+    def _key_files(self, host: Host, home: str, account: pwd.struct_passwd) -> list[str]:
+        sshd = SshdSettings.of(self.name)
+        own = sshd.own_key_files(account, home)
+        if self.authorized_keys and not own:
+            raise Failure(f"sshd reads no file of keys that is {self.name}'s alone.", "See its AuthorizedKeysFile.")
+        if not self.exclusive_keys:
+            return own[:1]
+        for shared in sorted(set(sshd.key_files(account, home)) - set(own)):
+            host.note(f"the keys in {shared} let every user in, and stay")
+        if program := sshd.get("authorizedkeyscommand"):
+            host.note(f"sshd also takes the keys that {program[0]} gives")
+        return own
 
 
-def _key_files(home: str) -> dict[str, list[str]]:
-    """Only for a look at what sshd would read, so links count."""
-    paths = (Path(home, file) for file in keys.FILES)
-    return {str(path): keys.lines_of(path.read_text(errors="replace") if path.is_file() else "") for path in paths}
+def _write_keys(host: Host, path: str, text: str, home: str, account: pwd.struct_passwd) -> None:
+    """Outside the home a new file is root's, since that is the point of keeping keys there."""
+    if not Path(path).is_relative_to(home):
+        host.files.write(path, text)
+        return
+    if (folder := os.path.dirname(path)) != os.path.normpath(home):
+        host.files.make_folder(folder, uid=account.pw_uid, gid=account.pw_gid, mode=0o700)
+    host.files.write(path, text, uid=account.pw_uid, gid=account.pw_gid, mode=0o600)
 
 
 def _key_change(path: str, old: list[str], new: list[str]) -> str:
@@ -211,7 +207,16 @@ def _key_change(path: str, old: list[str], new: list[str]) -> str:
     comments = [line[match.end() :].strip() if (match := keys.KEY.match(line)) else "" for line in gone]
     names = some([comment or "one with no name" for comment in comments])
     removal = f"remove {len(gone)} key{'s' * (len(gone) > 1)} ({names}) from"
-    return f"{', and '.join([what] * bool(written) + [removal] * bool(gone))} {path}"
+    description = f"{', and '.join([what] * bool(written) + [removal] * bool(gone))} {path}"
+    has = {(key, option) for key in written for options in after[key] for option in keys.options_in(options)}
+    lifted = [
+        option
+        for key in written
+        for options in before.get(key, ())
+        for option in keys.options_in(options)
+        if (key, option) not in has
+    ]
+    return f"{description}, lifting {some(list(dict.fromkeys(lifted)))}" if lifted else description
 
 
 def was_interrupted(host: Host, name: str) -> bool:

@@ -41,7 +41,7 @@ BuildmasterConfig = dict(
     builders=[util.BuilderConfig(name=name, workernames=[name], factory=factory) for name in WORKERS],
     schedulers=[schedulers.ForceScheduler(name="force", builderNames=list(WORKERS))],
     protocols=dict(pb=dict(port=f"tcp:{PORT}:interface=127.0.0.1")),
-    services=[Inbox()], collapseRequests=False, buildbotNetUsageData=None, db=dict(db_url="sqlite:///state.sqlite"),
+    services=[Inbox()], collapseRequests=False, logCompressionMethod="raw", buildbotNetUsageData=None, db=dict(db_url="sqlite:///state.sqlite"),
 )
 """
 
@@ -105,6 +105,16 @@ class Master:
 
     def info(self, worker):
         return json.loads(self._rows("select info from workers where name=?", worker)[0][0])
+
+    def logs(self):
+        return "".join(bytes(chunk).decode() for (chunk,) in self._rows("select content from logchunks"))
+
+    def results(self):
+        """How many builds ended with each of Buildbot's codes. 0 is success."""
+        return dict(self._rows("select results, count(*) from builds where complete_at group by results"))
+
+    def waiting(self):
+        return self._rows("select count(*) from buildsets where not complete")[0][0]
 
     def _rows(self, query, *values):
         with contextlib.closing(sqlite3.connect(self.folder / "state.sqlite", timeout=30)) as database:

@@ -1,5 +1,5 @@
 // NVML's library, built against NVIDIA's header. Each answer is a line "GPU.NAME VALUE" or "NAME VALUE" in a file.
-// A VALUE of "!N" is the error N, and "hang" never returns.
+// A VALUE of "!N" is the error N, "hang" never returns, and "brief N" is N only at first.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +18,8 @@ static nvmlReturn_t look_up(nvmlDevice_t device, const char *name) {
         if (!strcmp(key, name) || !strcmp(key, own)) strcpy(text, value);
     if (file) fclose(file);
     while (!strcmp(text, "hang")) pause();
+    static int asked;
+    if (!strncmp(text, "brief ", 6)) snprintf(text, sizeof text, "%ld", ++asked > 4 ? 0 : strtol(text + 6, NULL, 0));
     return text[0] == '!' ? atoi(text + 1) : NVML_SUCCESS;
 }
 
@@ -45,6 +47,8 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *handle)
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) { TEXT("name", name, length); }
 nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned *width) { NUMBER("width", *width); }
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned *it) { NUMBER("trained", *it); }
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *now, unsigned *next) { NUMBER("mig", *now = *next); }
 nvmlReturn_t nvmlDeviceGetMaxPcieLinkGeneration(nvmlDevice_t device, unsigned *it) { NUMBER("generation", *it); }
 nvmlReturn_t nvmlDeviceGetPcieReplayCounter(nvmlDevice_t device, unsigned *count) { NUMBER("replays", *count); }
 
@@ -62,8 +66,10 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
 }
 
 nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *values) {
-    int is_known = values->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION;
-    values->nvmlReturn = is_known ? look_up(device, "recovery") : NVML_ERROR_NOT_SUPPORTED;
+    const char *name = values->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION ? "recovery"
+        : values->fieldId == NVML_FI_DEV_REMAPPED_PENDING ? "rows_pending"
+        : values->fieldId == NVML_FI_DEV_REMAPPED_FAILURE ? "rows_failed" : "other";
+    values->nvmlReturn = look_up(device, name);
     values->value.uiVal = atoi(text);
     return NVML_SUCCESS;
 }

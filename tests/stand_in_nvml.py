@@ -12,6 +12,7 @@ handle 0
 name NVIDIA H100 80GB HBM3
 width 16
 generation 5
+trained 5
 replays 1000000
 nvlinks 18
 processes 0

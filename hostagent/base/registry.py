@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import importlib.abc
 import importlib.machinery
 import importlib.util
 import os
@@ -9,6 +10,7 @@ import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Generic, TypeVar
 
 from .errors import Failure, explain, nearest
@@ -58,12 +60,31 @@ def _is_a_kind(path: Path, base: str) -> bool:
     return any(re.fullmatch(rf"hostagent\.\w*{base}", name) for name in named)
 
 
-def package_of(folders: Sequence[Path]) -> str:
-    """A package in which `from .file import File` looks in each of the folders."""
+class _Fallback(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Gives a built-in module where the user's package has none of that name. It keeps its own neighbours."""
+
+    def __init__(self, package: str, built_in: str) -> None:
+        self._package, self._built_in = package, built_in
+
+    def find_spec(self, name: str, *_: object, **__: object) -> importlib.machinery.ModuleSpec | None:
+        package, _dot, module = name.rpartition(".")
+        if package == self._package and importlib.util.find_spec(f"{self._built_in}.{module}"):
+            return importlib.machinery.ModuleSpec(name, self)
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(f"{self._built_in}.{module.__name__.split('.')[-1]}")
+
+
+def package_of(folders: Sequence[Path], fallback: str = "") -> str:
+    """A package in which `from .file import File` looks in each of the folders, and then in the package `fallback`."""
     name = f"_hostagent_{folders[0].name}_{abs(hash(tuple(folder.resolve() for folder in folders)))}"
-    spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
-    spec.submodule_search_locations = list(map(str, folders))
-    sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
+    if name not in sys.modules:
+        spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = list(map(str, folders))
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        if fallback:
+            sys.meta_path.append(_Fallback(name, fallback))
     return name
 
 

@@ -42,7 +42,9 @@ def run_suite(
 
     probes = list(map(probe_named, names))
     document = new_document(probes, "bench")
-    for probe in probes:
+    for name, probe in zip(names, probes, strict=True):
+        if name not in (STORAGE, MODEL_LOAD):  # those say more themselves
+            tell(name)
         before = len(document["results"])
         try:
             for measurement in probe.measure():

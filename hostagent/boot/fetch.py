@@ -20,8 +20,8 @@ from ..cloud import open_url
 from . import outcome
 
 _START = "hostagent/boot/start.py"
-# Given an address, a checksum and a label, it raises if that bundle may not run.
-Vet = Callable[[str, str, Mapping[str, Any]], None]
+# Given an address, the archive and its label, it raises if that bundle may not run.
+Vet = Callable[[str, IO[bytes], Mapping[str, Any]], None]
 
 
 def fetch(url: str, vet: Vet, store: str = BUNDLES) -> tuple[str, dict[str, Any]]:
@@ -30,8 +30,8 @@ def fetch(url: str, vet: Vet, store: str = BUNDLES) -> tuple[str, dict[str, Any]
     with tempfile.TemporaryFile(dir=store) as file:
         retry(lambda: _download(url, file), 5, outcome.say)
         label = _take_label(file)
-        vet(public_form(url), checksum_of(file), label)
         try:
+            vet(public_form(url), file, label)
             with zipfile.ZipFile(file) as archive:
                 archive.getinfo("recipe.json"), archive.getinfo(_START)
                 return install(archive.extractall, store), label
@@ -85,8 +85,8 @@ def hand_over(bundle: str, request: Mapping[str, Any]) -> int:
 def main(request: Mapping[str, Any], _: str) -> int:
     """`pins` gives the name of the unpacked folder for each checksum, so that a later boot fetches nothing."""
 
-    def vet(name: str, checksum: str, _: object) -> None:
-        if checksum not in request["pins"]:
+    def vet(name: str, file: IO[bytes], _: object) -> None:
+        if (checksum := checksum_of(file)) not in request["pins"]:
             cause = f"{name} has the checksum {checksum}, not the {next(iter(request['pins']))} of this script."
             raise Failure(cause, "Run `hostagent bundle` and `startup-script` on the same files, and upload both.")
 

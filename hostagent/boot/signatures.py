@@ -9,10 +9,12 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
-from typing import Any
+import zipfile
+from collections.abc import Callable, Mapping
+from typing import IO, Any
 
 from ..base.errors import Failure
+from ..base.store import checksum_of
 from ..system.signers import FOLDER, NAMESPACE, SIGNERS
 
 SCHEMA = 1
@@ -38,10 +40,44 @@ def signed_label(checksum: str, label: Mapping[str, Any], key: str) -> dict[str,
             return label | {"signature": signature.read()}
 
 
-def verify(name: str, checksum: str, label: Mapping[str, Any]) -> None:
-    """Raise, unless this host has no signers. No bundle signed before this one passes afterwards."""
+def vet(wanted: Mapping[str, Any], name: str, file: IO[bytes], label: Mapping[str, Any]) -> None:
+    """Raise, unless the bundle may run here.
+
+    `wanted` may have the host's `fleet`, when its startup script was `written`, and the `pins` of that script's files.
+    """
+
+    def check_fleet() -> None:
+        fleet = json.loads(zipfile.ZipFile(file).read("recipe.json")).get("fleet")
+        if wanted.get("fleet") not in (None, fleet):
+            cause = f"{name} is refused: it is for the fleet {fleet or 'with no name'}, and this is {wanted['fleet']}."
+            raise Failure(cause, "Publish this fleet's own bundle there.")
+
+    checksum = checksum_of(file)
+    is_the_scripts = checksum[:32] in wanted.get("pins", ())
+    verify(name, checksum, label, check_fleet, 0 if is_the_scripts else wanted.get("written", 0))
+
+
+def verify(
+    name: str, checksum: str, label: Mapping[str, Any], check_content: Callable[[], object] = bool, oldest: float = 0
+) -> None:
+    """No bundle signed before this one passes afterwards. `oldest` is for a host that has had none."""
     if not os.path.lexists(SIGNERS):
+        check_content()
         return
+    _check_signature(name, checksum, label)
+    check_content()
+    if label["signed"] > time.time() + _CLOCK_SLACK:
+        raise Failure(f"{name} is refused: it is dated in the future.", "Check this clock, and the signer's.")
+    newest, again = _newest(), "To go back to those files, sign them again."
+    if label["signed"] < newest:
+        raise Failure(f"{name} is refused: it is older than a bundle that this host has had.", again)
+    if not newest and label["signed"] < oldest:
+        raise Failure(f"{name} is refused: it is older than this host's startup script.", again)
+    if label["signed"] > newest:
+        replace_file(_NEWEST, json.dumps({"schema": SCHEMA, "signed": label["signed"]}))
+
+
+def _check_signature(name: str, checksum: str, label: Mapping[str, Any]) -> None:
     if "signature" not in label:
         raise Failure(f"{name} is refused: it is not signed, or was altered.", "Upload what `bundle --sign` writes.")
     with tempfile.NamedTemporaryFile(dir=FOLDER) as file:
@@ -54,13 +90,6 @@ def verify(name: str, checksum: str, label: Mapping[str, Any]) -> None:
         checks = (("verify", "-s", file.name, "-n", NAMESPACE, "-I", signer) for signer in signers)
         if not any(_ssh_keygen(_message(checksum, label), *check) for check in checks):
             raise Failure(f"{name} is refused: it was altered after it was signed.", "Find out who wrote it there.")
-    if label["signed"] > time.time() + _CLOCK_SLACK:
-        raise Failure(f"{name} is refused: it is dated in the future.", "Check this clock, and the signer's.")
-    if label["signed"] < (newest := _newest()):
-        cause = f"{name} is refused: it is older than a bundle that this host has had."
-        raise Failure(cause, "To go back to those files, sign them again.")
-    if label["signed"] > newest:
-        replace_file(_NEWEST, json.dumps({"schema": SCHEMA, "signed": label["signed"]}))
 
 
 def _ssh_keygen(message: bytes, *words: str) -> str:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..base.errors import Failure, explain, failures_at, headline
 from ..base.paths import STATE
 from ..base.retry import retry
 from ..base.store import hold
+from ..base.sysfs import read_line
 from ..cloud import instance_settings
 from ..config import recipe
 from ..engine.bootstrap_copy import BootstrapCopy, KeptConfig
@@ -22,13 +24,16 @@ from ..engine.events import Change, Event, Events, Note, StepEnded
 from ..engine.host_config import HostConfig
 from ..engine.journal import last_run
 from ..engine.outcome import HostOutcome
+from ..health import holds
 from ..system import stored
+from ..system.files import Files
 from ..system.lock import run_lock
 from . import outcome
 from .fetch import hand_over, run_newest
 from .jobs import Provision, Session, run_job
+from .jobs.plan import walk
 from .metrics import write_metrics
-from .signatures import adopt_signers, verify
+from .signatures import adopt_signers, vet
 
 Request = Mapping[str, Any]
 
@@ -39,6 +44,8 @@ def main(request: Request, bundle: str) -> int:
     try:
         if "signers" in request:
             adopt_signers(request["signers"])
+        if "step" in request:
+            return _apply_one_step(request, Path(bundle))
         if "previous" in request:
             return _apply_pulled(request, Path(bundle), copy)
         if "identity" in request and not _has_moved_on(request, copy):
@@ -84,11 +91,12 @@ def _bootstrap(request: Request, bundle: Path, copy: BootstrapCopy) -> int:
         hold(str(code.parent))
     warning = request.get("warning")
     if code != bundle:
-        return hand_over(str(code), {"by": request["by"], "warning": warning})
-    if kept.url:
+        floor = {key: request[key] for key in ("written", "pins") if "written" in request}
+        return hand_over(str(code), {"by": request["by"], "warning": warning, **floor})
+    if kept.url and "stay" not in request:
         try:
             asked = {"by": request["by"], "identity": kept.config.identity, "previous": chosen}
-            return run_newest(kept.url, asked, verify)[0]
+            return run_newest(kept.url, asked, partial(vet, {**request, "fleet": kept.config.fleet}))[0]
         except (Failure, OSError) as error:
             warning = outcome.FELL_BACK + explain(error)
     return _apply(kept.config, request, bundle, warning)
@@ -96,6 +104,13 @@ def _bootstrap(request: Request, bundle: Path, copy: BootstrapCopy) -> int:
 
 def _apply_pulled(request: Request, bundle: Path, copy: BootstrapCopy) -> int:
     """Only a bundle whose run succeeds becomes the one to fall back on."""
+    kept, (pulled, its_digest) = copy.load(), copy.last_pulled()
+    if kept and pulled == bundle.name and kept.config.revision["digest"] != its_digest:
+        # The push is the newer word. This bundle would undo it, and put back a key that it revoked.
+        warning = "The pushed configuration was used, since no new bundle has been published after it."
+        return hand_over(
+            str((copy.current / "code").resolve()), {"by": request["by"], "warning": warning, "stay": True}
+        )
     try:
         config = _own_config(request, bundle)
     except Failure as failure:
@@ -107,8 +122,10 @@ def _apply_pulled(request: Request, bundle: Path, copy: BootstrapCopy) -> int:
         if kept and not pushed_since:
             if code:
                 copy.choose(request["previous"])
-            elif not copy.holds(newest := KeptConfig(config, kept.url), bundle):
-                copy.keep(newest, bundle)
+            else:
+                if not copy.holds(newest := KeptConfig(config, kept.url), bundle):
+                    copy.keep(newest, bundle)
+                copy.note_pulled(bundle.name, config.revision["digest"])
     return code
 
 
@@ -128,6 +145,22 @@ def _apply(config: HostConfig, request: Request, bundle: Path, warning: str | No
     if error and "\n" in error:
         outcome.say(error)  # the rest is a command's output, which is not for the whole project to read
     return outcome.report(status, " ".join(filter(None, (detail, error and headline(error), warning))))
+
+
+def _apply_one_step(request: Request, bundle: Path) -> int:
+    """What a role must do again early in each boot. While that fails, the workers stay out."""
+    step, reason = request["step"], f"{holds.FOR_ROLLOUT}{request['by']} failed at boot"
+    config, result = HostConfig(request["config"], [], [], [step], {}, {"overrides": {}}), HostOutcome()
+    only = {"only": [], "skip": [], "candidates": [step["place"]], "captures": []}
+    session = Session(Events(result.hear, _show), bundle, lambda: False)
+    with run_lock(STATE, request["by"], outcome.say, lambda: False):
+        ending = walk(Provision(config, unattended=True, selection=only), session)
+    if ending.error:
+        Files().write(str(holds.ROLLOUT), f"{reason}: {headline(ending.error)}")
+        return outcome.report("failed", headline(ending.error))
+    if read_line(holds.ROLLOUT).startswith(reason):
+        holds.ROLLOUT.unlink()
+    return 0
 
 
 def _amend_last_run(**changes: Any) -> None:

@@ -4,9 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -16,18 +13,23 @@ from ..base.errors import Failure
 from ..base.values import show
 from ..engine.scope import Scope
 from ..engine.templates import is_template, strings_in
+from . import vault
 from .inventory import Inventory, Target, destination
 from .toml import read_text
 
 _SIGNS = (
     r"^[ \t]*\[[\w.-]+(:vars|:children)?\][ \t\r]*([#;].*)?$",
     r"(?i)^[^#\n]*\sansible_\w+ *=",
+    # A host with a variable, or a range of letters or with a step. MPI's files have `slots=4`.
+    r"^[ \t]*[\w.:\[\]-]+[ \t]+(?!(max[-_])?slots\b)\w+=",
+    r"^[ \t]*[\w.-]*\[([a-zA-Z]:[a-zA-Z](:\d+)?|\d+:\d+:\d+)\]",
     r"^(plugin|[ \t]+(hosts|children)):\s",
     r"\A#!",
+    r"\A\$ANSIBLE_VAULT",
 )
 _JSON = re.compile(r'\s*(\{|\[\s*[\[{"])')
 # By default it warns of a file that it cannot read, and goes on without its hosts.
-_STRICT = {"ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "1", "ANSIBLE_INVENTORY_UNPARSED_FAILED": "1", "NO_COLOR": "1"}
+_STRICT = {"ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "1", "ANSIBLE_INVENTORY_UNPARSED_FAILED": "1"}
 _SSH = ("ssh", "smart", "paramiko", "paramiko_ssh")
 _PASSWORD = re.compile(r"ansible_\w*pass(word)?")
 _FOLLOWED = re.compile(r"ansible_(connection|(ssh_)?(host|port|user|private_key_file)|ssh_(common_|extra_)?args)")
@@ -37,7 +39,6 @@ _OF_THE_LOGIN = re.compile(
 )
 _COMPUTED_NAME = re.compile(r"\{[{%][^}]*\bvars\b(?!\.\w)")
 _EVERY_VARIABLE = "*"
-_VAULT = "it is encrypted with Ansible Vault. Read it with a cmd: secret"
 
 
 def is_inventory(path: Path) -> bool:
@@ -54,7 +55,9 @@ def read_ansible(path: Path, project: Path) -> Inventory:
     if not path.exists():
         raise Failure(f"there is no inventory {path}.", "Relative paths start at the configuration file's folder.")
     try:
-        return _inventory(json.loads(_listing(path, project)), str(path))
+        listing = json.loads(_listing(path, project))
+        is_saved = path.is_file() and bool(_JSON.match(read_text(path)))
+        return _inventory(listing, str(path), set() if is_saved else vault.names_in_encrypted_files(path, project))
     except Failure as failure:
         raise failure.at(str(path)) from None
     except (ValueError, TypeError, KeyError, AttributeError):
@@ -87,14 +90,9 @@ def _listing(path: Path, project: Path) -> str:
         return text
     if text and path.read_bytes().startswith("\ufeff".encode()) and not re.search(r"(?m)^\s+(hosts|children):", text):
         raise Failure("it starts with a byte order mark, which Ansible misreads.", "Save it as UTF-8 without one.")
-    program = shutil.which("ansible-inventory") or shutil.which("ansible-inventory", path=Path(sys.executable).parent)
-    if not program:
-        fix = "Install ansible-core, or give a file that holds what `ansible-inventory --list` prints."
-        raise Failure("reading an Ansible inventory needs `ansible-inventory`.", fix)
     # It splits an argument at commas, unless that names a file.
-    argv = [program, "--list", f"--inventory={path.absolute()}", f"--playbook-dir={project.absolute()}"]
-    environment = os.environ | _STRICT | {"LC_ALL": "C.UTF-8"}
-    done = subprocess.run(argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8")
+    places = f"--inventory={path.absolute()}", f"--playbook-dir={project.absolute()}"
+    done = vault.run_ansible("ansible-inventory", "--list", *places, **_STRICT)
     if done.returncode:
         said = re.findall(r"(?m)^\[?(?:WARNING|ERROR)\W+(.*)", done.stderr) or done.stderr.splitlines()[-3:]
         reasons = "".join(f"\n{line[:400]}" for line in said)
@@ -102,7 +100,7 @@ def _listing(path: Path, project: Path) -> str:
     return done.stdout
 
 
-def _inventory(listing: dict[str, Any], label: str) -> Inventory:
+def _inventory(listing: dict[str, Any], label: str, in_vault: set[str]) -> Inventory:
     variables = listing.pop("_meta")["hostvars"]
     if any("vars" in group for group in listing.values()):
         raise Failure("its groups have variables of their own.", "Run `ansible-inventory --list` without --export.")
@@ -114,7 +112,7 @@ def _inventory(listing: dict[str, Any], label: str) -> Inventory:
     for name, groups in memberships.items():
         own = variables.get(name, {})
         if str(own.get("ansible_connection", "ssh")).rpartition(".")[2] in _SSH:
-            hosts[name] = _target(name, groups, own)
+            hosts[name] = _target(name, groups, own, in_vault)
         else:
             not_ssh.append(name)
     if not hosts:
@@ -146,9 +144,10 @@ def _members(listing: Mapping[str, Any], group: str, above: tuple[str, ...]) -> 
         yield from _members(listing, child, (*above, group))
 
 
-def _target(name: str, groups: list[str], written: Mapping[str, Any]) -> Target:
-    variables = {key: _value(value) for key, value in written.items()}
-    scope = Scope({"inventory_hostname": name}).with_variables(variables)
+def _target(name: str, groups: list[str], written: Mapping[str, Any], in_vault: set[str]) -> Target:
+    secrets: dict[str, str] = {}
+    variables = {key: _value(key, value, secrets) for key, value in written.items()}
+    scope = Scope({"inventory_hostname": name, "secrets": _Decrypting(secrets)}).with_variables(variables)
 
     def setting(*keys: str) -> str:
         value = next((variables[key] for key in map("ansible_{}".format, keys) if variables.get(key)), "")
@@ -168,19 +167,25 @@ def _target(name: str, groups: list[str], written: Mapping[str, Any]) -> Target:
         raise Failure(f"the SSH arguments of {name} cannot be split: {error}.", "Close the quote.") from None
     except Failure as failure:
         raise failure.at(f"the host {name}") from None
+    variables = variables | {key: vault.as_secrets(key, written[key], secrets) for key in written if key in in_vault}
     kept = {key: value for key, value in variables.items() if not _PASSWORD.fullmatch(key)}
     login = replace(reached, name=name, user=user, port=int(port) if port else reached.port, ssh_options=tuple(options))
-    return replace(login, groups=tuple(groups), variables=kept, is_from_ansible=True)
+    return replace(login, groups=tuple(groups), variables=kept, is_from_ansible=True, secrets=secrets)
 
 
-def _value(value: Any) -> Any:
+class _Decrypting(dict[str, str]):
+    def __getitem__(self, name: str) -> str:
+        return vault.decrypted(super().__getitem__(name))
+
+
+def _value(name: str, value: Any, secrets: dict[str, str]) -> Any:
     match value:
         case {"__ansible_vault": _}:
-            return "{{ _ | mandatory(" + repr(_VAULT) + ") }}"
+            return vault.as_secrets(name, value, secrets)
         case {"__ansible_unsafe": text}:
             return "{{ " + json.dumps(text, ensure_ascii=False) + " }}" if is_template(text) else text
         case dict():
-            return {key: _value(item) for key, item in value.items()}
+            return {key: _value(f"{name}.{key}", item, secrets) for key, item in value.items()}
         case list():
-            return list(map(_value, value))
+            return [_value(f"{name}.{number}", item, secrets) for number, item in enumerate(value)]
     return "{% ansible %}" + value if isinstance(value, str) and is_template(value) else value

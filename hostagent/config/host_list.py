@@ -27,6 +27,8 @@ _ADDRESSES = (
 _STATES = ("status", "state", "instance_state", "power_state")
 _LARGEST, _LARGEST_TEXT, _MOST_ENTRIES = 256 << 20, 16 << 20, 200_000
 _BULLET = re.compile(r"^\s*(?:[-*+\u2022\u2013]|[0-9]{1,5}[.)])\s+")
+# A semicolon that only parts two hosts has no space before it, or has one on each side.
+_COMMENT = re.compile(r"#|\s;(?=\S)")
 _MPI_SETTING = re.compile(r"\b(?:max[-_])?slots\s*=\s*[0-9]+")
 _SELECTOR = re.compile(r"!?(?:\*?[.-]?\w|\[[0-9a-fA-F]*:|::)[\w.@$\\:%*?\[\]!+/-]*")
 _FORMATS = "Give names, one a line; gcloud's table, CSV or JSON; or aws's JSON, or its text with a --query."
@@ -125,7 +127,7 @@ def _refuse_group_as_label(lines: list[str], groups: Collection[str], text: str)
 
 
 def _words(line: str) -> list[str]:
-    return re.findall(r'[^\s,;"]+', _MPI_SETTING.sub("", _BULLET.sub("", line.partition("#")[0])))
+    return re.findall(r'[^\s,;"]+', _MPI_SETTING.sub("", _BULLET.sub("", _COMMENT.split(line)[0])))
 
 
 def _piped_text() -> str:
@@ -147,7 +149,7 @@ def _file_text(source: str) -> str:
 
 
 def _instances(text: str, known: Collection[str], groups: Collection[str]) -> Iterator[_Instance]:
-    first = next((line[1] for line in re.finditer(r"^[ \t]*([^#\s].*)", text, re.MULTILINE)), "").strip()
+    first = next((line[1] for line in re.finditer(r"^[ \t]*([^#;\s].*)", text, re.MULTILINE)), "").strip()
     if re.fullmatch(r"\[(?![0-9a-fA-F]*:[0-9a-fA-F:]*\])[\w:-]+\]", first):
         raise Failure(f"`{first}` starts an Ansible inventory.", "Give it as a file: --hosts @FILE.")
     if re.match(r"\{|\[(?![0-9a-fA-F]*:)", first):  # `[::1]:22` is a host
@@ -160,6 +162,7 @@ def _instances(text: str, known: Collection[str], groups: Collection[str]) -> It
     if (rows := _table(lines, known)) is not None:
         yield from map(_from_row, rows)
         return
+    lines = [line for line in lines if not line.lstrip().startswith(";")]  # a comment, as in an INI file
     _refuse_other_table(lines, {*known, *groups})
     _refuse_group_as_label(lines, groups, text)
     words = (word for line in lines for word in _words(line))
@@ -170,6 +173,8 @@ def _instances(text: str, known: Collection[str], groups: Collection[str]) -> It
 def _table(lines: list[str], known: Collection[str]) -> Iterable[Mapping[str, str]] | None:
     """The rows under headings of which one is a name or an address. A title may stand above them."""
     for number, line in enumerate(lines[:5]):
+        if re.match(r"\s*;[^;]*$", line):
+            continue
         for separator in ",;\t":
             cells = next(csv.reader([line], delimiter=separator))
             headings = [re.sub(r"\W+", "_", cell.strip().lower()) for cell in cells]

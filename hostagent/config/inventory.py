@@ -37,6 +37,8 @@ class Target(Frozen):
     ssh_options: tuple[str, ...] = ()
     # Its variables serve playbooks too, so those that no step uses are no mistake.
     is_from_ansible: bool = False
+    # From Ansible Vault, by their names among the secrets. Some are still encrypted.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
 def destination(text: str) -> Target:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +26,8 @@ from .steps import PRESETS, Step, StepReader, file_label, preset_path
 from .toml import read_text, read_toml, table
 
 DEFAULT_FILE = Path("hostagent.toml")
-_TABLES = ("inventory", "vars", "secrets", "groups", "hosts", "step", "pod", "experiment")
+_TABLES = ("inventory", "vars", "secrets", "groups", "hosts", "step", "fleet", "pod", "experiment")
+_LASTING_PLACES = "Keep it in file:, host-cmd:, gs://, s3://, gcp-secret: or aws-ssm:."
 
 
 def config_path(config: str | None, preset: str | None) -> Path:
@@ -71,6 +73,8 @@ class Config:
         document = read_document(path)
         self._extensions = use_extensions(path)
         self.path = path
+        with failures_at(file_label(path)):
+            self.fleet = _fleet_name(document)
         self.inventory = read_inventory(path, document)
         while self.inventory.warnings:
             warn(self.inventory.warnings.pop(0))
@@ -95,7 +99,9 @@ class Config:
         by_host = self._checked(targets, overrides, preflight, lasting)
         self._refuse_unused(overrides, preflight.used_variables)
         for target in self._with_named_variables(targets, overrides, preflight).values():
-            by_host[target.name] = replace(by_host[target.name], vars=self._for_host(target, overrides).vars)
+            named, checked = self._for_host(target, overrides), by_host[target.name]
+            given = checked.given_secrets | self._from_vault(target, lasting)
+            by_host[target.name] = replace(checked, vars=named.vars, secrets=named.secrets, given_secrets=given)
         origin = self.origin()
         for target in targets:
             by_host[target.name].revision.update(origin, digest=self.digest_for(target))
@@ -119,7 +125,9 @@ class Config:
     def _content(self, files: Mapping[str, Path]) -> str:
         if (names := frozenset(files)) not in self._by_files:
             of_files = store.digest({**files, **self._code_files()})
-            self._by_files[names] = short_digest(portable(self.steps), self._secrets, of_files)
+            self._by_files[names] = short_digest(
+                portable(self.steps), self._secrets, of_files, *filter(None, [self.fleet])
+            )
         return self._by_files[names]
 
     def unchecked(self, targets: Sequence[Target], assignments: Sequence[str]) -> dict[str, HostConfig]:
@@ -140,9 +148,12 @@ class Config:
             contents[",".join(group)] = self._content(files)
         self._refuse_unused(overrides, preflight.used_variables)
         listed = list((self.inventory.hosts | self._with_named_variables(listed, overrides, preflight)).values())
+        for target in listed:
+            self._from_vault(target, lasting)
         recipe = {
             "schema": SCHEMA,
             "config": os.path.basename(file_label(self.path)),
+            "fleet": self.fleet,
             "steps": portable(self.steps),
             "secrets": self._secrets,
             "vars": self._variables,
@@ -190,14 +201,21 @@ class Config:
         texts = [*strings_in([self.steps, self._variables, self._secrets, self.inventory.groups, dict(overrides)])]
         texts += [*preflight.templates.values(), *map(read_text, self.roles.user_files.values())]
         named = named_variables(texts)
-        return {target.name: replace(target, variables=named(target.variables)) for target in brought}
+        return {target.name: _with_variables(target, named(target.variables)) for target in brought}
+
+    def _from_vault(self, target: Target, lasting: str | None) -> dict[str, str]:
+        if target.secrets and lasting:
+            variable = next(iter(target.secrets)).partition(":")[2]
+            raise Failure(f"`{variable}` is in Ansible Vault, so {lasting} cannot have it.", _LASTING_PLACES)
+        return {name: self._local_secrets.from_vault(name, value) for name, value in target.secrets.items()}
 
     def _for_host(self, target: Target, overrides: Mapping[str, str]) -> HostConfig:
         layers = [*self._variables, *(self.inventory.groups[group] for group in target.groups), target.variables]
         name, groups = target.name if target.name in self.inventory.hosts else None, list(target.groups)
         identity = {"name": name, "groups": groups, "overrides": dict(overrides)}
         variables = [*layers, typed(overrides, layers)]
-        return HostConfig(file_label(self.path), groups, variables, self.steps, self._secrets, identity)
+        secrets = self._secrets | {name: name for name in target.secrets}
+        return HostConfig(file_label(self.path), groups, variables, self.steps, secrets, identity, fleet=self.fleet)
 
     def _known_variables(self, used_by_files: set[str]) -> set[str]:
         hosts = (host.variables for host in self.inventory.hosts.values())
@@ -223,11 +241,26 @@ class Config:
         return {f"roles/{name}": path for name, path in self.roles.user_files.items()} | self._extensions
 
 
+def _with_variables(target: Target, variables: Mapping[str, Any]) -> Target:
+    """And with only those of its secrets that they name."""
+    used = set(re.findall(r"secrets\['([^']+)'\]", "\n".join(strings_in(dict(variables)))))
+    return replace(
+        target, variables=variables, secrets={name: target.secrets[name] for name in used & {*target.secrets}}
+    )
+
+
+def _fleet_name(document: Mapping[str, Any]) -> str | None:
+    name = table(document.get("fleet", {}), "[fleet]", ["name"]).get("name")
+    if name is not None and not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,62}", name, re.ASCII)):
+        raise Failure(f"[fleet] has `name` = {show(name)}.", "Write up to 63 letters, digits and `_.-`, in quotes.")
+    return name
+
+
 def _secrets_from_here(config: HostConfig, preflight: Preflight, lasting: str | None) -> dict[str, str]:
     references = preflight.secrets_from_here(config)
     if references and lasting:
         cause = (
             f"the secret `{next(iter(references))}` is read where the command is typed, so {lasting} cannot have it."
         )
-        raise Failure(cause, "Keep it in file:, host-cmd:, gs://, s3://, gcp-secret: or aws-ssm:.")
+        raise Failure(cause, _LASTING_PLACES)
     return references

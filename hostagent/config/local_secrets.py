@@ -5,8 +5,9 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..base.errors import Failure
+from ..base.errors import Failure, failures_at
 from ..engine.secrets.references import command_failure
+from . import vault
 
 
 class LocalSecrets:
@@ -24,6 +25,12 @@ class LocalSecrets:
             elif place in os.environ:
                 given[place] = os.environ[place]
         return given
+
+    def from_vault(self, name: str, value: str) -> str:
+        if vault.is_encrypted(value) and value not in self._outputs:
+            with failures_at(f"the variable `{name.removeprefix(vault.SCHEME)}`"):
+                self._outputs[value] = vault.decrypted(value)
+        return self._outputs[value] if vault.is_encrypted(value) else value
 
     def _output(self, name: str, command: str) -> str:
         """Once for all hosts. It keeps the user's environment and terminal, to ask for a passphrase."""

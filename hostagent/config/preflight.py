@@ -59,7 +59,8 @@ class _UnknownSecrets(Secrets):
 
 
 def roles_in(steps: Sequence[Step]) -> set[str]:
-    return {step["role"] for step in role_steps(steps)}
+    """Less the user's own roles that have a built-in one's name."""
+    return {step["role"] for step in role_steps(steps) if not step.get("own")}
 
 
 def hostless_scope(config: HostConfig, captured: Mapping[str, Callable[[], None]]) -> Scope:

@@ -45,7 +45,9 @@ def config_from(recipe: Mapping[str, Any], identity: Mapping[str, Any], metadata
     if (contents := recipe.get("contents")) and not (listed and groups == listed["groups"]):
         revision["digest"] = host_digest(contents.get(",".join(groups), contents[""]), groups, layers)
     steps, secrets = recipe["steps"], recipe["secrets"]
-    return HostConfig(recipe["config"], groups, variables, steps, secrets, dict(identity), revision=revision)
+    return HostConfig(
+        recipe["config"], groups, variables, steps, secrets, dict(identity), {}, revision, recipe.get("fleet")
+    )
 
 
 def _variables(metadata: Mapping[str, str], known: list[str]) -> dict[str, str]:

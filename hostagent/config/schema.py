@@ -35,6 +35,7 @@ def json_schema(roles: RoleLoader) -> dict[str, Any]:
         "inventory": _TEXT,
         "vars": _TABLE,
         "secrets": {"type": "object", "additionalProperties": _TEXT},
+        "fleet": _closed({"name": _TEXT}),
         "pod": _TABLE,
         "experiment": _TABLE,
         "groups": {"type": "object", "additionalProperties": _closed({"vars": _TABLE})},

@@ -69,6 +69,8 @@ class StepReader:
             if "role" in entry:
                 self._roles.look_beside([path, *reversed(outer)], entry["role"])
                 step |= self._role_keys(entry, path)
+                if self._roles.replaces_built_in(entry["role"]):
+                    step["own"] = True
             else:
                 included = _included_path(entry, path, (*outer, path))
                 document = self._documents.get(included) or read_toml(included)

@@ -4,6 +4,7 @@ import os
 import shutil
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,8 +28,11 @@ class KeptConfig(Frozen):
 
     def as_json(self) -> dict[str, Any]:
         config = replace(self.config, config=self.config.name, steps=portable(self.config.steps))
-        lasting = {key: value for key, value in vars(config).items() if key not in ("given_secrets", "revision")}
-        return {"schema": SCHEMA, "url": self.url, "job": lasting, "digest": config.revision.get("digest")}
+        lasting = {
+            key: value for key, value in vars(config).items() if key not in ("given_secrets", "revision", "fleet")
+        }
+        document = {"schema": SCHEMA, "url": self.url, "job": lasting, "digest": config.revision.get("digest")}
+        return document | {"fleet": config.fleet} if config.fleet else document
 
 
 class BootstrapCopy:
@@ -38,11 +42,24 @@ class BootstrapCopy:
         self.folder = state / "bootstrap"
         self.current = self.folder / "current"
         self.spare = self.current / _SPARE
+        self._pulled = state / "pulled.json"
 
     def load(self) -> KeptConfig | None:
         if not (document := stored.load(self.current / "kept.json", SCHEMA)):
             return None
-        return KeptConfig(HostConfig(**document["job"], revision={"digest": document.get("digest")}), document["url"])
+        config = HostConfig(**document["job"], revision={"digest": document.get("digest")}, fleet=document.get("fleet"))
+        return KeptConfig(config, document["url"])
+
+    def last_pulled(self) -> tuple[str, str | None]:
+        """The newest bundle that was pulled and applied, and the digest of its configuration."""
+        with suppress(stored.Damaged, KeyError):
+            document = stored.load(self._pulled, SCHEMA) or {}
+            return document["bundle"], document["digest"]
+        return "", None
+
+    def note_pulled(self, bundle: str, digest: str | None) -> None:
+        if self.last_pulled() != (bundle, digest):
+            stored.save(self._pulled, {"schema": SCHEMA, "bundle": bundle, "digest": digest}, 0o600)
 
     def chosen(self) -> str | None:
         return Files().link_target(str(self.current))

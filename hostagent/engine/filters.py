@@ -92,6 +92,12 @@ def _mandatory(value: object, msg: str | None = None) -> object:
     return plain(value)
 
 
+def _ternary(value: object, true_val: object, false_val: object, none_val: object = None) -> object:
+    if value is None and none_val is not None:
+        return none_val
+    return true_val if value else false_val
+
+
 def _version(value: object, version: object, operator: str = "eq") -> bool:
     """Numbers count as numbers. One also sorts after a word, where Ansible gives an error."""
 
@@ -122,7 +128,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "combine": _combine,
     "mandatory": _mandatory,
     "split": lambda text, *how: str(text).split(*how),
-    "ternary": lambda value, yes, no: yes if value else no,
+    "ternary": _ternary,
     "dict2items": lambda table: [{"key": key, "value": table[key]} for key in table],
     "comment": lambda text: "\n".join(f"# {line}".rstrip() for line in ["", *str(text).split("\n"), ""]),
 }

@@ -13,6 +13,7 @@ from ..cloud import open_url
 from ..system import commands
 from ..system.facts import Facts
 from ..system.files import Files
+from ..system.login import Login
 from ..system.mounts import Mount, read_mounts
 from .events import Attachment, Note, Output
 from .ledger import Ledger
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from ..base.web import Body
 
 T = TypeVar("T")
-_SCRIPT = "HOSTAGENT_SCRIPT"
 
 
 class Host:
@@ -34,6 +34,7 @@ class Host:
 
     def __init__(self, run: Run, state: State, secret_files: SecretFiles, ledger: Ledger) -> None:
         self.facts = Facts()
+        self.login = Login(unattended=run.unattended)
         self.files: Files = ObservedFiles(ledger, run.folder / "backups", secret_files.before_write, self.note)
         self.secrets = HostSecrets(run.events, secret_files, self.note)
         self._run, self._events, self._state, self._ledger = run, run.events, state, ledger
@@ -86,17 +87,24 @@ class Host:
         env: Mapping[str, str] | None = None,
         timeout: float = 300,
         stream: bool = False,
+        as_typed: bool = False,
     ) -> commands.Completed:
-        """Run a list directly, or a string in `bash -eo pipefail`. `stream` shows and journals its output."""
+        """Run a list directly, or a string in `bash -eo pipefail`. `stream` shows and journals its output.
+
+        `as_typed` is for a string that answers yes or no: it exits as it does by hand.
+        """
         on_lines = (lambda lines: self._events.emit(Output(lines))) if stream else None
-        if isinstance(command, str) and self._events.mask(command) != command:
+        if not isinstance(command, str):
+            if any(map(self._events.mask.surely_in, command)):
+                fix = "Pass it in `env`, or in a file with mode 0600."
+                raise Failure("a secret would be in a command's arguments, which every user can read.", fix)
+        elif not as_typed and self._events.mask(command) != command:
             # Every user can read a process's arguments, but not its environment.
-            command, env = f'eval "unset {_SCRIPT}; ${_SCRIPT}"', {**(env or {}), _SCRIPT: command}
-        elif any(map(self._events.mask.surely_in, command)):
-            fix = "Pass it in `env`, or in a file with mode 0600."
-            raise Failure("a secret would be in a command's arguments, which every user can read.", fix)
+            command, env = commands.EVAL, {**(env or {}), commands.SCRIPT: command}
         self._ledger.before_command(command)
-        return commands.run(command, check=check, user=user, cwd=cwd, env=env, timeout=timeout, on_lines=on_lines)
+        return commands.run(
+            command, check=check, user=user, cwd=cwd, env=env, timeout=timeout, on_lines=on_lines, as_typed=as_typed
+        )
 
     def open_url(self, url: str) -> "Body":
         """Start to read an http, https, gs or s3 address. Use it in `with`, inside `retry`."""
@@ -146,6 +154,15 @@ class Host:
     def remember(self, key: str, value: Any) -> None:
         """Keep a small JSON value on the host, for what the live state cannot show. Call it from an action."""
         self._state.remember(key, value)
+
+    def claim(self, what: str) -> None:
+        """Tell other steps of this, in any configuration. It lasts until a whole run of this one no longer says it."""
+        name = self._run.config.name
+        self._run.claims.add(what)
+        self._state.keep_claims(name, {what, *self._state.claims().get(name, ())})
+
+    def claims(self) -> set[str]:
+        return {what for own in self._state.claims().values() for what in own}
 
     def capture(self, name: str, read: Callable[[], str]) -> None:
         """Set `vars.<name>` for the later steps."""

@@ -22,6 +22,8 @@ class HostConfig(Frozen):
     given_secrets: dict[str, str] = field(default_factory=dict)
     # What is known of its `digest`, its git `commit`, and the `source` folder that it came from.
     revision: dict[str, str | None] = field(default_factory=dict)
+    # A host that pulls takes only this fleet's bundles.
+    fleet: str | None = None
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """Jinja as configurations use it: strict names, typed single expressions, no comments."""
 
+import ast
 import glob
 import itertools
 import os
@@ -21,6 +22,7 @@ from . import filters
 _HIDDEN_RETURN = "\ufdd0"
 _MOST_TURNS = 1_000_000
 _ANSIBLE = re.compile(r"\{% *ansible *%\}")
+_ANSIBLE_HEADER = re.compile(r"(?:\{##\}\r?\n)?#jinja2:(.*)\n")
 _MISTAKES = jinja2.TemplateError, ArithmeticError, LookupError, TypeError, ValueError, RecursionError, re.error
 _Including = nodes.Include | nodes.Import | nodes.FromImport | nodes.Extends
 
@@ -28,6 +30,15 @@ _Including = nodes.Include | nodes.Import | nodes.FromImport | nodes.Extends
 class _Undefined(jinja2.StrictUndefined):
     __slots__ = ()
     __repr__ = jinja2.StrictUndefined._fail_with_undefined_error  # or a list would print "Undefined"
+
+    def __getattr__(self, name: str) -> "_Undefined":
+        """So that `a.b.c | default(1)` needs no `b`."""
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    def __getitem__(self, _: object) -> "_Undefined":  # type: ignore[override]
+        return self
 
     @property
     def _undefined_message(self) -> str:
@@ -108,6 +119,7 @@ _ENVIRONMENT = _Environment(
 )
 _ENVIRONMENT.filters.update(filters.FILTERS, quote=_quote, _number=Number, _counted=_counted, _included=_included)
 _ENVIRONMENT.filters.update({name: _keeping_secrets(filters.FILTERS[name]) for name in filters.EXTRACTING})
+_ENVIRONMENT.filters["_printed"] = lambda value: "" if value is None else value  # as Ansible prints it
 _ENVIRONMENT.tests.update(filters.TESTS)
 _ENVIRONMENT.globals["range"] = _range
 _AS_ANSIBLE = _ENVIRONMENT.overlay(trim_blocks=True, comment_start_string="{#", comment_end_string="#}")
@@ -117,9 +129,25 @@ def is_for_ansible(text: str) -> bool:
     return bool(_ANSIBLE.match(text))
 
 
+def _settings_in(header: str) -> dict[str, Any]:
+    """Such as `lstrip_blocks: True, trim_blocks: False`."""
+    try:
+        pairs = (pair.split(":", 1) for pair in header.split(","))
+        settings = {name.strip(): ast.literal_eval(value.strip()) for name, value in pairs}
+    except (ValueError, SyntaxError):
+        raise jinja2.TemplateSyntaxError("its #jinja2: line is not `name: value, ...`", 1) from None
+    for name in settings:
+        if not re.fullmatch(r"(trim|lstrip)_blocks|(block|variable|comment)_(start|end)_string", name):
+            raise jinja2.TemplateSyntaxError(f"its #jinja2: line sets `{name}`, which has no effect here", 1)
+    return settings
+
+
 def _parse(text: str, ansible: bool) -> nodes.Template:
     if ansible or is_for_ansible(text):  # as a comment, the mark keeps the lines' numbers
-        return _AS_ANSIBLE.parse(_ANSIBLE.sub("{##}", text, count=1) if is_for_ansible(text) else text)
+        text = _ANSIBLE.sub("{##}", text, count=1) if is_for_ansible(text) else text
+        if not (header := _ANSIBLE_HEADER.match(text)):
+            return _AS_ANSIBLE.parse(text)
+        return _AS_ANSIBLE.overlay(**_settings_in(header[1])).parse(text[header.end() :])
     return _ENVIRONMENT.parse(text.replace("\r", _HIDDEN_RETURN))
 
 
@@ -138,6 +166,11 @@ def _compile(text: str, typed: bool, ansible: bool = False) -> tuple[jinja2.Temp
                 node.with_context = True
         output = tree.body[0].nodes if len(tree.body) == 1 and isinstance(tree.body[0], nodes.Output) else []
         single = typed and len(output) == 1 and not isinstance(output[0], nodes.TemplateData)
+        if not single and (ansible or is_for_ansible(text)):
+            for printed in tree.find_all(nodes.Output):
+                printed.nodes = [
+                    nodes.Filter(it, "_printed", [], [], None, None, lineno=it.lineno) for it in printed.nodes
+                ]
         if single:
             tree = nodes.Template([nodes.Assign(nodes.Name("value", "store"), output[0], lineno=1)], lineno=1)
         return _ENVIRONMENT.from_string(tree), single, names

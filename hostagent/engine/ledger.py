@@ -29,7 +29,7 @@ UNITS = "/etc/systemd/system"
 _CONFIGURATION = "/etc/", "/var/lib/hostagent/at-boot/", "/opt/hostagent/bench.json"
 # Only built-in roles write these, so they are hostagent's even if a release that kept no ledger made them.
 _OWN_NAMES = (
-    r"/etc/(systemd/system|modprobe\.d|modules-load\.d)/(.*/)?hostagent[\w.-]*"
+    r"/etc/(systemd/system|modprobe\.d|modules-load\.d)/(.*/)?(zz-)?hostagent[\w.-]*"
     r"|/etc/hostagent/(timers/.*\.sh|hostagent-.*\.env|tuning\.sh)|/(var|opt)/.*"
 )
 _MOUNT = "mount "

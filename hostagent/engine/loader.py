@@ -14,6 +14,7 @@ from .role import Role
 from .scope import Scope
 from .templates import holds_template
 
+_BUILT_IN = "hostagent.roles"
 STEP_KEYS = ("role", "include", "id", "when", "each", "vars", "on_failure")
 
 
@@ -21,7 +22,7 @@ class RoleLoader:
     """A role's name is its file's name. A user's role wins, so that a new built-in one never breaks it."""
 
     def __init__(self, user_folder: Path | None = None) -> None:
-        self._packages = dict.fromkeys(names_in(paths.BUILT_IN_ROLES), "hostagent.roles")
+        self._packages = dict.fromkeys(names_in(paths.BUILT_IN_ROLES), _BUILT_IN)
         self._main_folder = user_folder
         self._folders: list[Path] = []
         # The user's files, by their names in the one folder that a host has.
@@ -48,11 +49,14 @@ class RoleLoader:
             if other != (self._main_folder or folder) / name and other.read_bytes() != path.read_bytes():
                 raise Failure(f"{path} and {other} have the same name, and differ.", "Rename one of them.")
         self._folders.append(folder)
-        package = package_of([*self._folders, paths.BUILT_IN_ROLES])
+        package = package_of(self._folders, _BUILT_IN)
         self._packages |= {name: package for each in self._folders for name in names_in(each)}
 
     def names(self) -> list[str]:
         return sorted(self._packages)
+
+    def replaces_built_in(self, name: str) -> bool:
+        return self._packages[name] != _BUILT_IN and name in names_in(paths.BUILT_IN_ROLES)
 
     def load(self, name: str) -> type[Role]:
         if name not in self._packages:

@@ -24,10 +24,12 @@ class Run(Struct):
     should_stop: Callable[[], bool] = lambda: False
     selection: "Selection | None" = None
     pruning: bool = False
+    guards_login: bool = False
 
     changed: bool = False
     rebooting: bool = False
     captured: dict[str, Callable[[], str]] = field(default_factory=dict)
+    claims: set[str] = field(default_factory=set)
     # What to take back if the run fails.
     on_failure: list[Callable[[], object]] = field(default_factory=list)
 

@@ -64,6 +64,14 @@ class State:
             self._remembered[key] = value
             self._save()
 
+    def claims(self) -> dict[str, list[str]]:
+        """By configuration: what its steps asked other steps to respect, when it last ran."""
+        return dict(self.recall("claims") or {})
+
+    def keep_claims(self, config: str, claims: Iterable[str]) -> None:
+        kept = self.claims() | {config: sorted(claims)}
+        self.remember("claims", {name: own for name, own in kept.items() if own} or None)
+
     def _save(self) -> None:
         if not self._read_only:
             # On one line, as only then is json fast, and this is written twice for each watched change.

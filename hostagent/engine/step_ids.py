@@ -34,3 +34,8 @@ def role_steps(steps: Sequence[Step]) -> Iterator[Step]:
     """With each include replaced by its steps."""
     for step in steps:
         yield from role_steps(step["steps"]) if "steps" in step else [step]
+
+
+def is_built_in(step: Step, role: str) -> bool:
+    """As against a user's own role of that name."""
+    return step.get("role") == role and not step.get("own")

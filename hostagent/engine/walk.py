@@ -18,6 +18,7 @@ from . import events
 from .host import Host
 from .ledger import Ledger
 from .loader import RoleLoader, build_role
+from .login_guard import LoginGuard
 from .role import Change, Require, Role, Watched
 from .run import Run
 from .scope import Scope, host_scope
@@ -58,9 +59,10 @@ class Engine:
         self._run, self._events, self._mask = run, run.events, run.events.mask
         self._roles = RoleLoader(run.bundle / "roles")
         self._state = State(run.folder, read_only=not run.applying)
-        self._secret_files = SecretFiles(self._state, self._mask)
+        self._secret_files = SecretFiles(self._state, self._mask, run.folder, read_only=not run.applying)
         self._ledger = Ledger(run.folder, run.config, read_only=not run.applying)
         self._host = Host(run, self._state, self._secret_files, self._ledger)
+        self._guard = LoginGuard(self._host.login)
         self._ids: Counter[str] = Counter()
         self._watchers: dict[str, set[str]] = {}
         self._watchable: dict[str, list[tuple[str, ...]]] = {}
@@ -70,7 +72,8 @@ class Engine:
         run = self._run
         scope = partial(host_scope, run.config, run.captured, facts=self._host.facts)
         secrets = Secrets(run.config, scope().render_text, self._mask, self._host.note)
-        self._secret_files.learn_the_rest = secrets.mask_the_rest
+        self._secret_files.secrets = secrets
+        secrets.mask_files()
         try:
             self._walk(run.config.steps, context := _Context(scope(secrets=secrets)))
             if not (run.rebooting or run.selection):
@@ -80,8 +83,11 @@ class Engine:
                 with suppress(Failure):
                     take_back()
             return events.RunEnded("failed", self._mask(str(failure)))
+        self._secret_files.end_run()
         if not run.rebooting:  # or some watchers have not been met yet
             self._state.settle(self._watchers)
+            if not run.selection:
+                self._state.keep_claims(run.config.name, run.claims)
             for pattern in run.selection.unmatched() if run.selection else ():
                 self._host.note(f"--only {pattern} names no step that this host runs")
         return events.RunEnded("changed" if run.changed else "ok")
@@ -104,7 +110,8 @@ class Engine:
             list(role.changes(self._host))
             return
         with self._reporting(step_id := self._unique("prune"), "prune", context) as outcome:
-            self._converge(role, step_id, step_id, context, outcome)
+            with self._guard.guarding_step():
+                self._converge(role, step_id, step_id, context, outcome)
             self._ledger.let_go()
 
     def _walk(self, steps: Sequence[Step], outer: _Context) -> None:
@@ -204,7 +211,7 @@ class Engine:
         self._run.scope, self._run.place = context.scope, step.get("place", "")
         with self._reporting(step_id, step["role"], context) as outcome:
             self._secret_files.begin_step(step_id)
-            with self._ledger.watching(step, self._mask(role.subject()), repr(role)):
+            with self._ledger.watching(step, self._mask(role.subject()), repr(role)), self._guard.guarding_step():
                 self._converge(role, step_id, step_id, context, outcome)
             self._state.pay(step_id, watched)
             self._secret_files.end_step()
@@ -255,6 +262,8 @@ class Engine:
         if self._run.applying:
             self._secret_files.before_change()
             self._ledger.before_change()
+            if self._run.guards_login:
+                self._guard.before_change()
             self._events.emit(events.Progress(change.description))
             try:
                 change.action()

@@ -17,6 +17,7 @@ from ..config.inventory import Inventory
 from ..fleet.shell import Shells
 from .backend import ACTIVE, ENDED, Attempt, Backend, Hopeless, Resource, Setting
 from .jobs import Job, limits, plan_jobs, under_earlier_names
+from .scripts import edits
 from .spec import Machine, Spec, variable
 from .state import State
 
@@ -83,7 +84,7 @@ class Experiment:
         # The first `resources` and `timeout` are left out of the names, as they are in states of early releases.
         now = limits(saved["experiment"])
         new_limits = [] if saved.get("first_limits", now) == now else now
-        self.jobs = under_earlier_names(plan_jobs(self.spec, new_limits), state.attempts)
+        self.jobs = under_earlier_names(plan_jobs(self.spec, [*new_limits, *edits(saved)]), state.attempts)
         if spelling := saved.get("spelling"):
             self.jobs = [
                 replace(job, env={name: spelling.get(f"{name}={text}", text) for name, text in job.env.items()})

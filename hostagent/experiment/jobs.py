@@ -50,7 +50,7 @@ def limits(written: Mapping[str, Any]) -> list[Any]:
     return [written.get("resources") or {}, written.get("timeout")]
 
 
-def plan_jobs(spec: Spec, new_limits: Sequence[Any] = ()) -> list[Job]:
+def plan_jobs(spec: Spec, changes: Sequence[Any] = ()) -> list[Job]:
     """A job's name ends in a digest of what it runs: a longer matrix adds jobs, and a new command renews all."""
     axes = [[(key, it, variable(key), as_text(it), slug(it)) for it in values] for key, values in spec.matrix.items()]
     jobs = []
@@ -58,7 +58,7 @@ def plan_jobs(spec: Spec, new_limits: Sequence[Any] = ()) -> list[Job]:
         fixed = {key: as_text(value) for key, value in spec.env.items()}
         fixed |= {variable(key): as_text(value) for key, value in machine.values.items()}
         image = spec.aws.get("image") if spec.backend == "aws-batch" else None
-        kind = digest([spec.backend, spec.command, spec.cwd, image, fixed, placement(machine), *new_limits], 16)
+        kind = digest([spec.backend, spec.command, spec.cwd, image, fixed, placement(machine), *changes], 16)
         label = [slug(machine.label)] if machine.row else []
         for cell in itertools.product(*axes):
             own = {name: text for _, _, name, text, _ in cell}

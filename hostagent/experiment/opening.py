@@ -14,6 +14,7 @@ from ..config.toml import table
 from ..fleet.options import Options
 from ..fleet.shell import Shells
 from .experiment import Experiment, revised
+from .scripts import with_scripts
 from .spec import read_name
 from .state import State
 from .validation import refuse_misleading
@@ -40,7 +41,7 @@ def open_experiment(
         given = {key: value for key, value in flags.items() if value is not None}
         if image := given.pop("image", None):
             given["aws"] = table(written.get("aws", {}), "[experiment.aws]") | {"image": image}
-        saved = revised(saved, written, given)
+        saved = with_scripts(revised(saved, written, given), folder)
     saved = (saved or {"experiment": written}) | {"config_folder": str(folder)}
     if options.ssh_config:
         saved["ssh_config"] = "none" if options.ssh_config == "none" else os.path.abspath(options.ssh_config)

@@ -16,6 +16,8 @@ def compare(
     """Amends each outcome's `health`. A host whose figure stands out is measured again, and fails if it still does."""
     healths = _healths(outcomes)
     findings, first = peers.odd_hardware(healths), peers.odd_figures(healths)
+    for host, warnings in peers.worn_gpus(healths).items():
+        findings[host] += warnings
     suspects = [host for host in first if first[host]]
     again = _healths(ask_again(suspects)) if suspects else {}
     second = peers.odd_figures(healths | again)

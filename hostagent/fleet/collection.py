@@ -65,8 +65,10 @@ class Collection:
         if self.fetched[host] >= _MOST_FILES or self._bytes[host] > _MOST_BYTES:
             most = f"{_MOST_FILES:,} files or {_MOST_BYTES >> 20} MiB"
             raise Failure(f"the host has more than {most} of new results.", "Run again to fetch more.")
-        if name == status.FILE and not (json.loads(text)["health"] or (self.folder_of(host) / name).exists()):
-            return
+        if name == status.FILE and not (self.folder_of(host) / name).exists():
+            said = json.loads(text)
+            if not (said["health"] or said.get("workers")):
+                return
         if name in (standing.FILE, status.FILE):
             Files().write(str(self.folder_of(host) / name), text)
             self._mark_asked(host)

@@ -12,9 +12,9 @@ from ..boot.launcher import NO_PYTHON, NO_SUDO, SUDO_PROMPT, opening
 from ..boot.stub import MARK
 from ..engine.events import Alive, Event, Hello, InstallingPython, Note, RunEnded, SendBundle
 from .errors import Skipped
-from .links import Link
+from .links import Link, Route
 from .replies import Replies
-from .ssh.prompts import SUDO_VARIABLE, Prompts
+from .ssh.prompts import SUDO_VARIABLE
 
 _LONGEST_EVENT = 16 << 20
 # The agent sends a heartbeat every 10 s. The shell that installs Python does not.
@@ -24,13 +24,13 @@ _SILENT_SECONDS_WHILE_INSTALLING = 3600
 
 class Conversation:
     def __init__(
-        self, link: Link, prompts: Prompts, should_stop: Callable[[], bool], deadline: float | None = None
+        self, link: Link, route: Route, should_stop: Callable[[], bool], deadline: float | None = None
     ) -> None:
         """Past the `deadline`, by the monotonic clock, `events` raises TimeoutError."""
         self._deadline = deadline
         self._heard = time.monotonic()
         self._link = link
-        self._prompts = prompts
+        self._route = route
         self._should_stop = should_stop
         self._noise: deque[str] = deque(maxlen=6)
         self._patience = _SILENT_SECONDS
@@ -39,6 +39,8 @@ class Conversation:
     def events(self, job: Job, bundle: Bundle) -> Iterator[Event]:
         """Send the job, and yield its events up to `run-ended`."""
         replies = Replies(job.steps)
+        if job.holds_secrets:
+            self._route.refuse_impostor("the job, which holds a secret,")
         for line in self._lines():
             noise, marked, payload = line.partition(MARK)
             if noise.strip():
@@ -98,7 +100,8 @@ class Conversation:
     def _answer_sudo(self) -> None:
         if self._sent_password:
             raise Failure("sudo refused the password.", "Run again with the right one.")
-        password = self._prompts.sudo_password()
+        self._route.refuse_impostor("the sudo password")
+        password = self._route.prompts.sudo_password()
         if password is None:
             fix = f"Run this in a terminal, set {SUDO_VARIABLE}, or log in as root."
             raise Failure("root is needed, and sudo wants a password.", fix)

@@ -17,3 +17,7 @@ class NotReady(Unreachable):
 
 class NotAnswering(NotReady):
     """This often passes within seconds, so it is always tried again."""
+
+
+class NeedsOpenssh(Unreachable):
+    """Fabric cannot log in, and `ssh` can."""

@@ -65,6 +65,7 @@ def _as_root(shell: Shell, prompts: Prompts) -> tuple[str, bytes]:
         return "sudo -n -- " * (way == "free"), b""
     if not way:
         raise Failure("root is needed, and sudo is not installed.", "Log in as root, or install sudo.")
+    shell.refuse_impostor("the sudo password")
     if (password := prompts.sudo_password()) is None:
         raise Failure("sudo wants a password.", f"Run this in a terminal, set {SUDO_VARIABLE}, or log in as root.")
     return "sudo -S -p '' -- ", f"{password}\n".encode()

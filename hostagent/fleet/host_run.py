@@ -119,7 +119,7 @@ class HostRun:
             if not self._before_reboot:
                 self._fan_out.admit()
                 self._deadline = time.monotonic() + limit if limit else None
-            conversation = Conversation(link, self._route.prompts, self._fan_out.stopping.is_set, self._deadline)
+            conversation = Conversation(link, self._route, self._fan_out.stopping.is_set, self._deadline)
             try:
                 for event in conversation.events(self._job, self._bundle()):
                     self.hear(event)

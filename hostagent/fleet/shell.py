@@ -51,6 +51,7 @@ class Shell:
     def __init__(self, route: Route) -> None:
         self.target, self.name = route.target, route.target.name
         self._route, self._choosing = route, threading.Lock()
+        self.refuse_impostor = route.refuse_impostor
         self._running: set[Link] = set()
         self._closed = False
 

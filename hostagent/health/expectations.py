@@ -34,6 +34,7 @@ KEYS = {
     "nvme": Key("exact", "{} NVMe drives", "Reseat the missing one first."),
     "disk_model": Key("glob", "{}", "Check what was delivered."),
     "infiniband": Key("exact", "{} active InfiniBand ports", "Check the cables and the subnet manager.", "none"),
+    "infiniband_rate": Key("least", "{} Gb/s", "Reseat or change the cable.", "none"),
 }
 _OF_GPUS = ("gpu_model", "driver", "pcie_width", "nvlinks")
 
@@ -83,6 +84,11 @@ def judge(expect: Mapping[str, Any], found: Mapping[str, Any]) -> Iterator[Findi
         told = " or ".join(wanted) if about.rule == "glob" else about.shown(wanted) if about.rule == "least" else wanted
         if (key in _OF_GPUS and found.get("gpus") == 0) or (key == "gpus" and wanted and found.get("driver") == "none"):
             yield Finding(key, "fail", f"no GPU answers, expected {told}", "`hostagent doctor` gives the fix.")
+        elif key == "pcie_width" and (idle := _narrow_while_idle(found, wanted)):
+            yield from (each for each in judge({key: wanted}, {key: parts}) if each.status == "fail")
+            yield Finding(key, "warn", f"{idle} while idle, expected {told}", "It is judged when it is under load.")
+        elif key == "pcie_width" and not parts and found.get("idle_pcie_width"):
+            yield Finding(key, "ok", f"at least {told}")
         elif not parts:
             yield Finding(key, "unknown", "it could not be read")
         elif wrong := [described(key, *part) for part in parts.items() if not meets(key, part[1], wanted)]:
@@ -91,6 +97,11 @@ def judge(expect: Mapping[str, Any], found: Mapping[str, Any]) -> Iterator[Findi
             yield Finding(key, "fail", f"{', '.join(wrong)}, expected {told}", *mend)  # type: ignore[arg-type]
         else:
             yield Finding(key, "ok", ", ".join(dict.fromkeys(map(about.shown, parts.values()))))
+
+
+def _narrow_while_idle(found: Mapping[str, Any], wanted: int) -> str:
+    widths = found.get("idle_pcie_width", {}).items()
+    return ", ".join(described("pcie_width", gpu, width) for gpu, width in widths if width < wanted)
 
 
 def losses(most: dict[str, int], found: Mapping[str, Any], expect: Mapping[str, Any]) -> Iterator[Finding]:

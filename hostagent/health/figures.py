@@ -1,6 +1,6 @@
 """Measurements against their floors. A figure fails only when two runs in a row have missed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ..base.values import figure
 from ..bench.measurement import STORAGE, Measurement
@@ -25,11 +25,17 @@ def best_of(run: Sequence[Measurement]) -> dict[tuple[str, str], Measurement]:
     return {(each.name, each.of_what): each for each in sorted(run, key=lambda each: each.merit)}
 
 
-def judge(newest: Sequence[Measurement], before: Sequence[Measurement], floors: Mapping[str, float]) -> list[Finding]:
+def judge(
+    newest: Sequence[Measurement],
+    before: Sequence[Measurement],
+    floors: Mapping[str, float],
+    past: Callable[[], Sequence[Measurement]] = list,
+) -> list[Finding]:
+    """`past` gives the runs before those two. It is called only for a figure that fails."""
     findings, earlier = [], best_of(before)
     for name in dict.fromkeys([*(each.name for each in newest), *floors]):
         own = [each for each in newest if each.name == name]
-        faults = list(_faults(name, own, earlier, floors.get(name)))
+        faults = list(_faults(name, own, earlier, floors.get(name), past))
         figures = sorted(each.value for each in best_of(own).values() if each.value)
         span = " to ".join(dict.fromkeys(map(figure, figures[:1] + figures[-1:])))
         findings += faults or [Finding(name, "ok", f"{span} {own[0].unit}")]
@@ -37,7 +43,11 @@ def judge(newest: Sequence[Measurement], before: Sequence[Measurement], floors: 
 
 
 def _faults(
-    name: str, own: Sequence[Measurement], before: Mapping[tuple[str, str], Measurement], floor: float | None
+    name: str,
+    own: Sequence[Measurement],
+    before: Mapping[tuple[str, str], Measurement],
+    floor: float | None,
+    past: Callable[[], Sequence[Measurement]],
 ) -> Iterator[Finding]:
     if not own:
         yield Finding(name, "unknown", "it has a floor, and could not be measured here")
@@ -53,4 +63,16 @@ def _faults(
                 each, f"{'below its floor' if each.better == 'higher' else 'above its limit'} of {figure(floor)}"
             )
             twice = key in before and before[key].value and not before[key].meets(floor)
-            yield fault if twice else Finding(name, "warn", fault.detail, AGAIN)
+            if not twice:
+                yield Finding(name, "warn", fault.detail, AGAIN)
+            elif (best := best_of(past()).get(key)) and _has_fallen(best, each, floor):
+                yield fault
+            else:
+                yield Finding(name, "fail", fault.detail, "It is not known to have been faster. Check the floor.")
+
+
+def _has_fallen(best: Measurement, now: Measurement, floor: float) -> bool:
+    """From above its floor, and by more than the runs of one host differ."""
+    if not (best.value and now.value and best.meets(floor)):
+        return False
+    return min(best.value, now.value) < 0.9 * max(best.value, now.value)

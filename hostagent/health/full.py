@@ -1,9 +1,16 @@
 """The full level: the storage suite, and the probes on every GPU."""
 
-from collections.abc import Callable
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from ..base.errors import Failure
+from ..base.paths import RESULTS, STATE
+from ..bench import results
 from ..bench.measurement import STORAGE, Measurement, measurements_in
 from ..bench.results import Document
 from ..bench.storage.grid import cases_of
@@ -14,6 +21,7 @@ from . import figures
 from .checks import Finding
 from .quick import quick_look
 from .settings import GPU_PROBES, Settings
+from .stored_figures import past_figures
 from .verdict import Health
 from .workers import Workers, may_be_busy
 
@@ -24,12 +32,40 @@ class Busy(Failure):
     """A job would spoil the figures, and the figures the job."""
 
 
-def measure(settings: Settings, tell: Callable[[str], None]) -> list[Document]:
-    """One run, or two if the first misses a floor. Oldest first."""
-    runs = [_run_once(settings, tell)]
+def measure(settings: Settings, tell: Callable[[str], None], memory: dict[str, Any]) -> list[Document]:
+    """One run, or two if the first misses a floor. Oldest first. `memory` gains what the links had under load."""
+    runs = [_run_once(settings, tell, memory)]
     if any(each.fix == figures.AGAIN for each in figures.judge(measurements_in(runs[0]), [], settings.floor)):
-        runs.append(_run_once(settings, tell))
+        runs.append(_run_once(settings, tell, memory))
+    if os.access(STATE, os.W_OK):  # looking leaves nothing on a host that was never provisioned
+        RESULTS.mkdir(exist_ok=True)
+        for document in runs:
+            tell(f"Saved as {results.save(document, RESULTS)}")
+        results.prune(RESULTS)
     return runs
+
+
+@contextmanager
+def _watching_links(memory: dict[str, Any]) -> Iterator[Callable[[str], None]]:
+    """Gives what hears the suite's progress. Once a GPU probe has begun, the GPUs are checked again and again."""
+    is_loaded, is_over = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(1):
+            if is_loaded.is_set():
+                quick_look(Settings(), memory, only="gpus")
+
+    def hear(text: str) -> None:
+        if text.startswith(GPU_PROBES):
+            is_loaded.set()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield hear
+    finally:
+        is_over.set()
+        watcher.join()
 
 
 def require_idle(when: str) -> Health:
@@ -41,29 +77,39 @@ def require_idle(when: str) -> Health:
     return seen
 
 
-def _run_once(settings: Settings, tell: Callable[[str], None]) -> Document:
+def _run_once(settings: Settings, tell: Callable[[str], None], memory: dict[str, Any]) -> Document:
     probes = GPU_PROBES if require_idle("had work, or cannot tell, so nothing was measured").found.get("gpus") else ()
     fixed = {"dirs": (settings.dir,), "size": settings.size, "seconds": 0.5, "target": "auto" if probes else "host"}
     cases = cases_of(fixed, {})
     suite = Suite([STORAGE, *probes], [case.as_json() for case in cases], bounds=False)
-    try:
-        document = run_apart(suite, tell, _SECONDS_FOR_A_SUITE)
-    except Failure as failure:  # a full disk, say, must not hide a bad GPU
-        document = (
-            run_apart(Suite(list(probes), []), tell, _SECONDS_FOR_A_SUITE) if probes else new_document([], "bench")
-        )
-        document["results"] += [unmeasured(case, failure).as_json() for case in cases]
+    with _watching_links(memory) as hear:
+
+        def progress(text: str) -> None:
+            hear(text)
+            tell(text)
+
+        try:
+            document = run_apart(suite, progress, _SECONDS_FOR_A_SUITE)
+        except Failure as failure:  # a full disk, say, must not hide a bad GPU
+            document = new_document([], "bench")
+            if probes:
+                document = run_apart(Suite(list(probes), []), progress, _SECONDS_FOR_A_SUITE)
+            document["results"] += [unmeasured(case, failure).as_json() for case in cases]
     require_idle("took work meanwhile, so the figures were thrown away")
     return document | {"request": settings.parameters()}
 
 
-def full_look(settings: Settings, quick: Health, tell: Callable[[str], None]) -> Health:
+def full_look(
+    settings: Settings, look: Callable[[], Health], tell: Callable[[str], None], memory: dict[str, Any]
+) -> Health:
+    """`look` gives the quick level. It comes last, so that it knows the links under load."""
     runs: list[list[Measurement]] = [[]]
     try:
-        runs += map(measurements_in, measure(settings, tell))
-        findings = figures.judge(runs[-1], runs[-2], settings.floor)
+        runs += map(measurements_in, measure(settings, tell, memory))
+        findings = figures.judge(runs[-1], runs[-2], settings.floor, partial(past_figures, settings.parameters()))
     except Failure as failure:
         findings = [Finding("figures", "unknown", failure.cause, failure.fix)]
+    quick = look()
     # Today's figures take the place of the stored ones.
     kept = [each for each in quick.checks if each.name not in {fresh.name for fresh in findings}]
     checks = kept + [each for each in findings if each.name not in settings.ignore]

@@ -9,9 +9,14 @@ from ..base.sysfs import read_line
 RUN, UNITS = Path("/run/hostagent"), Path("/etc/systemd/system")
 # Two doors, which a boot closes. The first opens for good after the first verdict, and the second follows each.
 CHECKED, MAY_WORK = RUN / "checked", RUN / "may-work"
-# `provision --drain` is under way. It outlasts a reboot, and any file in its folder holds a Buildbot worker.
-ROLLOUT = STATE / "at-boot/rollout"
-GATE_DROP_IN, WORKER_DROP_IN = "hostagent-gate.conf", "hostagent-worker.conf"
+AT_BOOT = STATE / "at-boot"
+# One of these files says that a run follows each boot, and that the workers wait for it.
+_RUNS_AT_BOOT = "bootstrap", "startup-script"
+# `provision --drain` is under way. It outlasts a reboot.
+ROLLOUT = AT_BOOT / "rollout"
+GATE_DROP_IN = "hostagent-gate.conf"
+# It sorts after an admin's override.conf, and so has the last word.
+WORKER_DROP_IN = "zz-hostagent-worker.conf"
 # How the reason of the `drain` command starts. Only `resume` undoes such a drain.
 BY_HAND = "drain by "
 FOR_ROLLOUT, FOR_MEASURING = "provision by ", "measuring, for "
@@ -31,13 +36,40 @@ def drain_reason(unit: str) -> str | None:
     return None if reason in (WAS_STOPPED, UNWANTED) or not mark.exists() else reason or f"{BY_HAND}hand"
 
 
+def admitted_mark(unit: str) -> Path:
+    """The run at boot has let this worker start."""
+    return RUN / f"{unit}.admitted"
+
+
+def after_the_run_at_boot(unit: str) -> str:
+    """The conditions for a unit's file."""
+    runs = ",".join(_RUNS_AT_BOOT)
+    return f"ConditionPathExistsGlob=|!{AT_BOOT}/{{{runs}}}\nConditionPathExists=|{admitted_mark(unit)}\n"
+
+
+def has_run_at_boot() -> bool:
+    return any((AT_BOOT / name).exists() for name in _RUNS_AT_BOOT)
+
+
+def awaits_the_run_at_boot(unit: str) -> bool:
+    return has_run_at_boot() and not admitted_mark(unit).exists()
+
+
+def worker_drop_ins(unit: str) -> list[Path]:
+    return list((UNITS / f"{unit}.d").glob("*hostagent-worker.conf"))
+
+
 def is_worker(unit: str) -> bool:
-    return unit.startswith("hostagent-worker-") or (UNITS / f"{unit}.d" / WORKER_DROP_IN).exists()
+    return unit.startswith("hostagent-worker-") or bool(worker_drop_ins(unit))
+
+
+def is_gated(unit: str) -> bool:
+    return (UNITS / f"{unit}.d" / GATE_DROP_IN).exists()
 
 
 def why_held(unit: str) -> str | None:
-    """Why systemd would refuse to start it."""
-    door = read_line(UNITS / f"{unit}.d" / GATE_DROP_IN).partition("ConditionPathExists=")[2]
-    if door and not os.path.exists(door):
+    """Why systemd would refuse to start it, once the run at boot has let it."""
+    door = read_line(UNITS / f"{unit}.d" / GATE_DROP_IN).rpartition("ConditionPathExists=")
+    if door[1] and not os.path.exists(door[2]):
         return read_line(RUN / "reason") or "the host has not been checked since its boot"
     return (read_line(ROLLOUT) or None) if is_worker(unit) else None

@@ -7,6 +7,7 @@ import select
 import signal
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import field
 from pathlib import Path
@@ -19,6 +20,7 @@ from ..system import commands
 # For each check, the processes of an earlier run that did not die.
 _STUCK = Path("/run/hostagent/stuck" if os.geteuid() == 0 else f"/run/user/{os.geteuid()}/hostagent-stuck")
 _SECONDS_TO_DIE = 0.2
+_AT_ONCE = 32
 
 Work = Callable[[], Iterable[Any]]
 
@@ -30,41 +32,61 @@ class Said(Struct):
     trouble: str | None = "its process died"
 
 
+class _Child:
+    def __init__(self, name: str, work: Work, seconds: float) -> None:
+        self.name, self.deadline, self.text = name, time.monotonic() + seconds, bytearray()
+        self.pid, self.pipe = _start(work)
+
+    def read(self) -> bool:
+        """Whether it has ended."""
+        data = os.read(self.pipe, 1 << 16)
+        self.text += data
+        return not data or self.text.endswith(b'["end", null]\n')
+
+    def sent(self, kind: str) -> list[Any]:
+        messages = map(json.loads, self.text.split(b"\n")[:-1])
+        return [value for its_kind, value in messages if its_kind == kind]
+
+    def groups(self) -> list[int]:
+        """Its own process group, and that of the command that it last started."""
+        return [self.pid, *self.sent("group")[-1:]]
+
+
 def run_apart(works: Mapping[str, Work], seconds: float) -> dict[str, Said]:
-    said, deadline = {name: Said() for name in works}, time.monotonic() + seconds
-    children: dict[int, tuple[str, int, bytearray]] = {}
-    for name, work in works.items():
-        if stuck := _still_stuck(name):
-            said[name].trouble = f"an earlier check still hangs, as process {stuck}"
-        else:
-            pid, pipe = _start(work)
-            children[pipe] = name, pid, bytearray()
-    waiting = select.poll()
-    for pipe in (left := set(children)):
-        waiting.register(pipe, select.POLLIN)
+    """A few at a time, so that many checks do not starve each other. Each has `seconds` from its own start."""
+    said, waiting, running = {name: Said() for name in works}, deque(works), dict[int, _Child]()
     try:
-        while left and (patience := deadline - time.monotonic()) > 0:
-            for pipe, _ in waiting.poll(patience * 1000):
-                children[pipe][2].extend(data := os.read(pipe, 1 << 16))
-                if not data or children[pipe][2].endswith(b'["end", null]\n'):
-                    waiting.unregister(pipe)
-                    left.remove(pipe)
-    finally:
-        late = {}
-        for pipe, (name, pid, text) in children.items():
-            os.close(pipe)
-            messages = [json.loads(line) for line in text.split(b"\n")[:-1]]
-            said[name].values = [value for kind, value in messages if kind == "value"]
-            if pipe in left:
-                said[name].trouble = f"it gave no answer within {seconds:g} s"
-                # Its own process group, and that of the command that it last started.
-                late[name] = [pid, *[value for kind, value in messages if kind == "group"][-1:]]
-            else:
-                os.waitpid(pid, 0)
-                said[name].trouble = None if ["end", None] in messages else said[name].trouble
-        if late:
+        while waiting or running:
+            while waiting and len(running) < _AT_ONCE:
+                name = waiting.popleft()
+                if stuck := _still_stuck(name):
+                    said[name].trouble = f"an earlier check still hangs, as process {stuck}"
+                else:
+                    child = _Child(name, works[name], seconds)
+                    running[child.pipe] = child
+            ready = _readable(running)
+            ended = [running[pipe] for pipe in ready if running[pipe].read()]
+            late = [each for each in running.values() if each.deadline < time.monotonic() and each not in ended]
+            for child in ended:
+                os.waitpid(child.pid, 0)
+                said[child.name] = Said(child.sent("value"), None if child.sent("end") else "its process died")
+            for child in late:
+                said[child.name] = Said(child.sent("value"), f"it gave no answer within {seconds:g} s")
             _end(late)
+            for child in *ended, *late:
+                os.close(running.pop(child.pipe).pipe)
+    finally:
+        _end(list(running.values()))
     return said
+
+
+def _readable(running: Mapping[int, _Child]) -> list[int]:
+    """It waits no longer than the first deadline."""
+    pipes = select.poll()
+    for pipe in running:
+        pipes.register(pipe, select.POLLIN)
+    patience = min((child.deadline for child in running.values()), default=0) - time.monotonic()
+    return [pipe for pipe, _ in pipes.poll(max(patience, 0) * 1000)]
 
 
 def _start(work: Work) -> tuple[int, int]:
@@ -99,7 +121,10 @@ def _be_the_child(work: Work, pipe: int) -> NoReturn:
         os._exit(0)
 
 
-def _end(groups: Mapping[str, list[int]]) -> None:
+def _end(children: list[_Child]) -> None:
+    if not children:
+        return
+    groups = {child.name: child.groups() for child in children}
     for group in (group for each in groups.values() for group in each):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(group, signal.SIGKILL)

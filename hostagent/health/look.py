@@ -1,5 +1,7 @@
 """A host's whole quick verdict. It changes nothing on the host."""
 
+from collections.abc import Sequence
+
 from ..base.errors import Failure, explain
 from . import expectations
 from .checks import Finding
@@ -11,9 +13,11 @@ from .stored_figures import Standing, standings
 from .verdict import Health
 
 
-def look(settings: Settings, record: Record, *, with_figures: bool) -> tuple[Health, list[Standing]]:
+def look(
+    settings: Settings, record: Record, *, with_figures: bool, secret_files: Sequence[str] = ()
+) -> tuple[Health, list[Standing]]:
     """`record` is brought up to date, and not saved."""
-    health, measured = quick_look(settings, record.memory), []
+    health, measured = quick_look(settings, record.memory, secret_files=secret_files), []
     try:
         measured = list(standings(settings, [each.name for each in record.findings()])) if with_figures else []
     except (Failure, OSError, ValueError, LookupError, TypeError) as error:

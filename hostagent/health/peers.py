@@ -19,6 +19,7 @@ FEWEST = 3
 # A figure is slow below this share of its peers', and a tail long above this many times theirs. Both must also lie
 # this many deviations out, so that a noisy fleet raises no alarm.
 SLOW, LONG_TAIL, _DEVIATIONS = 0.75, 5, 5
+_MANY_ROWS = 20
 _MODELS, _SIZES = ("cpu_model", "gpu_model"), ("cpus", "memory", "gpus")
 
 
@@ -57,6 +58,26 @@ def odd_hardware(healths: Mapping[str, Health]) -> dict[str, list[Finding]]:
             about = KEYS[key]
             fault = Finding(key, "fail", detail, about.fix, about.action)
             findings[host].append(fault if is_fault else Finding(key, "warn", detail, "Set `expect` to settle it."))
+    return findings
+
+
+def worn_gpus(healths: Mapping[str, Health]) -> dict[str, list[Finding]]:
+    """Warnings of GPUs that work, and stand out among all of their model."""
+    findings: dict[str, list[Finding]] = {host: [] for host in healths}
+    for key in "pcie_generation", "remapped_rows":
+        by_model: dict[str, list[tuple[str, str, int]]] = {}
+        for host, health in healths.items():
+            for gpu, value in health.found.get(key, {}).items():
+                by_model.setdefault(health.found.get("gpu_model", {}).get(gpu), []).append((host, gpu, value))
+        for pool in (pool for pool in by_model.values() if len(pool) >= FEWEST):
+            usual = statistics.median_high(value for _, _, value in pool)
+            for host, gpu, value in pool:
+                if key == "pcie_generation" and value < usual:
+                    detail = f"{gpu} runs at PCIe {value} under load, where its peers run at {usual}"
+                    findings[host].append(Finding(key, "warn", detail, "Reseat the card or its riser."))
+                elif key == "remapped_rows" and value >= max(_MANY_ROWS, usual * 10):
+                    detail = f"{gpu} has {value} remapped rows, where its peers have {usual}"
+                    findings[host].append(Finding(key, "warn", detail, "Ask the vendor about its memory."))
     return findings
 
 

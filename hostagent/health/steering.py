@@ -34,15 +34,18 @@ class Steering:
             self.resumed += [worker] * (state == "drained")
 
     def describe(self) -> list[dict[str, Any]]:
-        rows: dict[str, tuple[str, str | None, str | None]] = {}
+        rows: dict[str, dict[str, Any]] = {}
         self.workers.where(lambda worker: rows.update({worker.name: self._row(worker)}))
-        rows |= {name: ("unknown", None, why) for name, why in self.workers.troubles.items()}
-        return [{"name": name, "state": state, "by": by, "reason": why} for name, (state, by, why) in rows.items()]
+        rows |= {name: {"state": "unknown", "reason": why} for name, why in self.workers.troubles.items()}
+        return [
+            {"name": name, "state": "", "by": None, "reason": None, "since": None} | row for name, row in rows.items()
+        ]
 
-    def _row(self, worker: Worker) -> tuple[str, str | None, str | None]:
+    def _row(self, worker: Worker) -> dict[str, Any]:
         state = worker.state()
         if state == "stopped" and (other := worker.taken_out_by()):
-            by, why = other
-            return "drained", by, why
+            return {"state": "drained", "by": other[0], "reason": other[1], "since": worker.out_since()}
         reason = self.reason_of(worker) or (holds.why_held(worker.unit) if state == "stopped" and worker.unit else None)
-        return ("drained", "hostagent", reason) if reason else (state, None, None)
+        if reason:
+            return {"state": "drained", "by": "hostagent", "reason": reason, "since": worker.out_since()}
+        return {"state": state}

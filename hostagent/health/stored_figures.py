@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -9,11 +10,13 @@ from ..base.paths import RESULTS
 from ..base.structs import Frozen
 from ..base.sysfs import read_line
 from ..bench import results, service_run
-from ..bench.measurement import measurements_in
+from ..bench.measurement import Measurement, measurements_in
 from ..bench.request import Installed
 from . import figures
 from .checks import Finding
 from .settings import FULL_UNIT, Settings
+
+_PAST_RUNS = 30
 
 
 class Standing(Frozen):
@@ -46,13 +49,22 @@ def standings(settings: Settings, faults: Collection[str] = ()) -> Iterator[Stan
         yield replace(found, findings=[each for each in named if each.status != "ok"] or fine)
 
 
+def _own_runs(request: Mapping[str, Any]) -> Iterator[results.Document]:
+    """A result that was baked into an image is another machine's. One from before a new kernel still counts."""
+    machine = read_line("/etc/machine-id") or None
+    for document in results.newest_first(RESULTS, lambda _: None):
+        if document.get("request") == request and document["host"].get("machine_id") == machine:
+            yield document
+
+
+def past_figures(request: Mapping[str, Any]) -> list[Measurement]:
+    return [each for run in islice(_own_runs(request), _PAST_RUNS) for each in measurements_in(run)]
+
+
 def _standing(
     unit: str, request: Mapping[str, Any], floors: Mapping[str, float], ignore: list[str], faults: Collection[str]
 ) -> Standing:
-    # A result that was baked into an image is another machine's. One from before a new kernel still counts.
-    machine = read_line("/etc/machine-id") or None
-    documents = results.newest_first(RESULTS, lambda _: None)
-    own = (each for each in documents if each.get("request") == request and each["host"].get("machine_id") == machine)
+    own = _own_runs(request)
     if not (runs := list(islice(own, 2))):
         unmeasured = [Finding(name, "warn", "it has not been measured yet", figures.AGAIN) for name in floors]
         return Standing(unit, [each for each in unmeasured if each.name not in ignore])
@@ -60,7 +72,7 @@ def _standing(
     findings = [
         # With no floor and no fault, nothing hangs on a figure.
         replace(each, status="warn") if each.status == "unknown" and each.name not in (*floors, *faults) else each
-        for each in figures.judge(measurements_in(runs[0]), before, floors)
+        for each in figures.judge(measurements_in(runs[0]), before, floors, partial(past_figures, request))
         if each.name not in ignore
     ]
     return Standing(unit, findings, runs[0]["started"])

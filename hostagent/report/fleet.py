@@ -16,6 +16,7 @@ from .analysis.findings import KINDS, Finding, find, peer_groups
 from .analysis.history import CURRENT_SECONDS, Fleet, HostHistory
 from .analysis.host_facts import hardware
 from .analysis.oddities import long_tails, odd_hardware, slow_parts
+from .analysis.out_of_service import drained_workers
 from .analysis.records import PERCENTILES, Point, Setup, scale_of
 from .analysis.standings import standing_findings
 from .analysis.verdicts import verdicts
@@ -23,6 +24,7 @@ from .analysis.verdicts import verdicts
 # The worst first.
 STATES = {
     "unfit": "Its own health check fails.",
+    "out": "A worker of it is drained, though no check fails.",
     "flagged": "Its benchmark results show a fault.",
     "unknown": "Its health check cannot tell, or it has none and too few like hosts to be compared with.",
     "fit": "Nothing is flagged, and it passes its health check or, if it has none, keeps up with like hosts.",
@@ -65,7 +67,8 @@ class FleetReport:
         groups = list(self.groups.values())
         measured = [*find(groups), *slow_parts(groups), *(each for group in groups for each in long_tails(group))]
         self.findings = [*standing_findings(fleet), *sorted(measured, key=lambda each: -each.share_lost), *odd]
-        self.causes = causes(self.findings, self.verdicts)
+        self.drained = drained_workers(fleet)
+        self.causes = causes(self.findings, self.verdicts, self.drained)
         self.flagged = grouped((finding.host, finding) for finding in self.findings)
         self.states = self._states()
 
@@ -80,6 +83,7 @@ class FleetReport:
         states = {host.name: "fit" if host.name in compared else "unknown" for host in self.hosts}
         states |= {name: health.verdict for name, health in self.verdicts.items()}
         states |= {name: "flagged" for name in self.flagged if states.get(name) != "unfit"}
+        states |= {each.host: "out" for each in self.drained if states.get(each.host) != "unfit"}
         return dict(sorted(states.items()))
 
     @property
@@ -121,7 +125,9 @@ class FleetReport:
         if counts["unknown"] == total:
             return f"Nothing is flagged, but too little is known to call {'this' if total == 1 else 'any'} host fit."
         fit = counts.pop("fit")
-        others = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+        others = ", ".join(
+            f"{count:,} {'out of service' if state == 'out' else state}" for state, count in counts.items() if count
+        )
         verb = "is" if 1 in (fit, total) else "are"
         return f"{fit:,} of {counted(total, 'host')} {verb} fit. {others or 'Nothing is flagged'}."
 
@@ -153,6 +159,7 @@ class FleetReport:
         states = {state: [name for name, its in self.states.items() if its == state] for state in STATES}
         verdicts = [{"host": name, "health": health.as_json()} for name, health in sorted(self.verdicts.items())]
         added = {"states": states, "causes": list(map(asdict, self.causes)), "verdicts": verdicts}
+        added["drained"] = list(map(asdict, self.drained))
         return {"hosts": hosts, **findings, **added, "skipped": self.skipped}
 
 

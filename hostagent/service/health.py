@@ -1,9 +1,9 @@
 """What the gate's units run: `check`, `full`, `open`, and `hold UNIT` and `release UNIT` around a measurement."""
 
 import sys
+from typing import Any
 
 from ..base.errors import Failure, explain
-from ..base.paths import RESULTS
 from ..boot.metrics import write_metrics
 from ..health.gate import open_gate
 from ..health.settings import FULL_UNIT, Settings
@@ -21,19 +21,19 @@ def _check() -> None:
 
 
 def _measure() -> None:
-    from ..bench import results
     from ..health import full
     from ..system import stored
 
-    RESULTS.mkdir(parents=True, exist_ok=True)
+    memory: dict[str, Any] = {}
     try:
-        for document in full.measure(Settings.installed() or Settings(), lambda _: None):
-            print(f"Saved as {results.save(document, RESULTS)}")
+        full.measure(Settings.installed() or Settings(), print, memory)
     except full.Busy as busy:
         print(busy.cause)
         with open_gate() as gate:
             gate.record.due.setdefault(FULL_UNIT, stored.now())
-    results.prune(RESULTS)
+    with open_gate() as gate:
+        links = {key: value for key, value in memory.get("gpus", {}).items() if "pcie_" in key}
+        gate.record.memory.setdefault("gpus", {}).update(links)
 
 
 def main() -> None:

@@ -18,6 +18,9 @@ from ..base.errors import Failure, Missing
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 KEPT_BYTES = 4 << 20
+# Runs the script that the environment holds.
+SCRIPT = "HOSTAGENT_SCRIPT"
+EVAL = f'eval "unset {SCRIPT}; ${SCRIPT}"'
 _LONGEST_LINE = 4096
 # How this host reaches its mirrors. Nothing else of the caller's environment may change a result.
 _INHERITED = re.compile(r"(?i:(https?|ftp|all|no)_proxy)|PIP_\w+|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|GIT_SSL_CAINFO")
@@ -83,9 +86,15 @@ def run(
     env: Mapping[str, str] | None = None,
     timeout: float = 300,
     on_lines: Callable[[str], None] | None = None,
+    as_typed: bool = False,
 ) -> Completed:
+    """`as_typed` is for a script that answers yes or no: it exits as it does by hand, with no `-e` or `pipefail`."""
     argv = [*_SHELL, command] if isinstance(command, str) else list(command)
-    process = _start(argv, user, cwd, env or {})
+    if as_typed and isinstance(command, str):
+        # Not as an argument, where a `pgrep -f` in it would find its own shell.
+        process = _start(["bash", "-c", EVAL], user, cwd, {**(env or {}), SCRIPT: command})
+    else:
+        process = _start(argv, user, cwd, env or {})
     deadline, output, errors = time.monotonic() + timeout, _Stream(on_lines), _Stream(on_lines)
     with process:
         try:
@@ -100,11 +109,6 @@ def run(
     if check and not result.ok:
         raise CommandFailed(result)
     return result
-
-
-def run_script(script: str, timeout: float) -> Completed:
-    """Not as an argument, where a `pgrep -f` in it would find its own shell."""
-    return run('eval "$HOSTAGENT_SCRIPT"', check=False, env={"HOSTAGENT_SCRIPT": script}, timeout=timeout)
 
 
 def inherited_environment() -> dict[str, str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..base.errors import Failure
+from . import selinux
 from .folders import opened_folder, opened_parent
 
 _KEPT_COPIES = 10
@@ -94,6 +95,8 @@ class Files:
             if validate:
                 validate(os.path.join(os.path.dirname(path), draft))
             self._put_in_place(folder, draft, name, path, backup, sync)
+        if not old:
+            selinux.label_new(path)
 
     def link(self, path: str, target: str) -> None:
         """Make `path` a symbolic link, in place of a file, a link or an empty folder."""
@@ -185,6 +188,7 @@ def _make_whole_folder(path: str, uid: int | None, gid: int | None, mode: int | 
         with _readable(folder, draft) as made:
             _set_attributes(made, uid, gid, mode)
         os.rename(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    selinux.label_new(path)
 
 
 def _next_copy(backups: Path, path: str) -> Path:

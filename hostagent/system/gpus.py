@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     import ctypes
 
 _PCI = Path("/sys/bus/pci/devices")
+_DRIVEN = Path("/proc/driver/nvidia/gpus")
 _QUERY = "uuid,pci.bus_id,memory.total,driver_version,compute_cap,pcie.link.gen.max,pcie.link.width.current,name"
 # Container runtimes and WSL keep the driver's tools outside the usual PATH.
 _TOOL_PATH = f"{commands.PATH}:/usr/local/nvidia/bin:/usr/lib/wsl/lib"
@@ -76,6 +78,29 @@ def on_pci_bus() -> list[Gpu]:
         for device in sorted(_PCI.glob("*"))
         if read_line(device / "vendor") == "0x10de" and read_line(device / "class").startswith("0x03")
     ]
+
+
+def for_the_driver() -> list[Gpu]:
+    """The cards that NVML should have. Not one for a guest, one that a container hides, or a lone display card."""
+    cards, wanted = on_pci_bus(), []
+    drivers = {card["pci"]: os.path.basename(os.path.realpath(_PCI / card["pci"] / "driver")) for card in cards}
+    driven = {card["name"] for card in cards if drivers[card["pci"]] == "nvidia"}
+    for card in cards:
+        driver = drivers[card["pci"]]
+        is_display = read_line(_PCI / card["pci"] / "class").startswith("0x0300")
+        if driver.startswith(("vfio", "pci-stub")) or (driver == "nvidia" and _is_hidden(card["pci"])):
+            continue
+        if not (is_display and driven and card["name"] not in driven):
+            wanted.append(card)
+    return wanted
+
+
+def _is_hidden(address: str) -> bool:
+    """By a container, which has no entry or no device file for it; or by a job's control group."""
+    if not _DRIVEN.is_dir():
+        return False
+    minor = re.search(r"Device Minor:\s*(\d+)", read_line(_DRIVEN / address / "information"))
+    return not minor or not os.access(f"/dev/nvidia{minor[1]}", os.R_OK | os.W_OK)
 
 
 def cuda_major(gpus: list[Gpu]) -> int:

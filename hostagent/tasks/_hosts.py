@@ -105,7 +105,7 @@ class SshFlags(Frozen):
 
 class HostFlags(SshFlags):
     local: bool = flag("Work on this machine, with no SSH.", False)
-    parallel: str = flag("Hosts at once. Default: 32.", "32")
+    parallel: str | None = flag("Hosts at once, or a share such as 10%. Default: 32, and 10% with --drain.")
     batch: str | None = flag("Go in batches of this many hosts, or of a share such as 10%.")
     max_fail: str | None = flag("Failures allowed, such as 2 or 5%, before the remaining hosts are skipped.")
     host_timeout: str | None = flag("Seconds after which a host is left to finish its step alone.")
@@ -114,7 +114,7 @@ class HostFlags(SshFlags):
     def options(self, hosts: int = 1) -> Options:
         return replace(
             super().options(),
-            parallel=whole_number("parallel", self.parallel),
+            parallel=_number_of_hosts("parallel", self.parallel, hosts, least=1) or Options.parallel,
             batch=_number_of_hosts("batch", self.batch, hosts, least=1),
             max_fail=_number_of_hosts("max-fail", self.max_fail, hosts, least=0),
             host_timeout=None if self.host_timeout is None else whole_number("host-timeout", self.host_timeout),
@@ -211,7 +211,9 @@ def run_on_hosts(
 
     jobs = {target.name: replace(job_for(target.name), verbose=where.verbose) for target in targets}
     planning = any(job.command == "plan" for job in jobs.values())
-    options = replace(options, draining=any(getattr(job, "drain", False) for job in jobs.values()))
+    if any(getattr(job, "drain", False) for job in jobs.values()):
+        parallel = options.parallel if where.parallel else max(len(targets) // 10, 1)
+        options = replace(options, draining=True, parallel=parallel)
     with ProgressView(call.terminal, list(jobs), planning=planning, verbose=where.verbose) as view:
 
         def watch(host: str, event: "Event") -> None:

@@ -11,7 +11,7 @@ import invoke
 from ..base.errors import nearest
 from ..base.version import __version__
 from ..report.terminal import Terminal
-from ._command import Call, Command, fail
+from ._command import FAILED, Call, Command, fail, leave
 
 _FLAG_HELP = (
     "Give a flag once, with several values as a,b. "
@@ -68,4 +68,9 @@ class _Program(invoke.Program):
 
 def main() -> None:
     program = _Program(name="hostagent", binary="hostagent", namespace=namespace, version=__version__)
-    program.run([sys.argv[0], "--write-pyc", *sys.argv[1:]])  # start-up is most of a run that changes nothing
+    try:
+        program.run([sys.argv[0], "--write-pyc", *sys.argv[1:]])  # start-up is most of a run that changes nothing
+    except BrokenPipeError:
+        leave(FAILED)  # the reader left, as `head` does
+    except SystemExit as ending:
+        leave(int(ending.code or 0))

@@ -44,13 +44,15 @@ class HealthFlags(Frozen):
 
 @command(NO_HOSTS)
 def health(call: Call, source: ConfigFlags, where: HostFlags, variables: VariableFlags, flags: HealthFlags) -> int:
-    """Say whether each host is fit for work. It changes nothing. Exits 2 if one is unfit, and 1 if one is unknown."""
+    """Say whether each host is fit for work. It steers no worker. Exits 2 if one is unfit, and 1 if one is unknown."""
     from ..boot.jobs import Health
     from ..fleet.acceptance import compare
     from ..report.terminal.health import show_health, show_matrix
 
     level, output, inventory = choice("level", flags.level, ["quick", "full"]), flags.output(), source.inventory()
-    here = where.hosts is None
+    if call.dry and level == "full":
+        raise Failure("the full level has no dry run.", "It loads the disks and the GPUs: run it without --dry.")
+    here = where.hosts is None and (where.local or not inventory.hosts)
     groups = variables.groups()
     targets = [inventory.unlisted(Target(host_name()), groups)] if here else where.targets(inventory, groups)
     configs = _configs(source, targets, variables)

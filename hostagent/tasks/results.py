@@ -63,9 +63,9 @@ def report(call: Call, flags: ReportFlags) -> int:
         raise Failure(f"{flags.path} holds no results.", "Fetch some with `hostagent collect --out DIR`.")
     chosen = () if flags.show is None else set(fleet.chosen(flags.show))
     # The files first, so that `| head` costs none of them.
-    if flags.csv:
+    if flags.csv and not call.dry:
         write_output(flags.csv, Pieces(fleet_csv(fleet)))
-    if flags.html:
+    if flags.html and not call.dry:
         from ..report.html.fleet_page import fleet_page
 
         write_output(flags.html, fleet_page(fleet))
@@ -74,5 +74,5 @@ def report(call: Call, flags: ReportFlags) -> int:
     terminal = call.terminal_beside(*outputs)
     show_fleet(terminal, fleet, chosen)
     for name in outputs:
-        terminal.say(f"Wrote {name}")
+        terminal.say(f"{'Would write' if call.dry else 'Wrote'} {name}")
     return DIFFERENT if fleet.has_faults else FINE

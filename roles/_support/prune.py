@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,7 @@ _KINDS_OF_UNIT = "timer", "path", "socket", "automount", "service", "target", "m
 _UNIT = re.compile(rf"{UNITS}/([^/]+\.({'|'.join(_KINDS_OF_UNIT)}))")
 # A unit's own TimeoutStopSec ends the wait long before this does.
 _STOP_SECONDS = 7 * 86400
+_MOST_NAMED = 8
 _IN_MEMORY = "tmpfs", "ramfs"
 _SSHD_FILES = "authorizedkeysfile|authorizedprincipalsfile|trustedusercakeys|hostkey|hostcertificate|revokedkeys"
 _SSHD_WAYS_IN = (
@@ -41,28 +42,32 @@ class Prune(Role):
 
     def changes(self, host: Host) -> Iterator[Change | Role]:
         reasons = {each: self._reason_to_stay(host, each) for each in self.leftovers if _is_there(host, each)}
-        going = []
+        # A unit that stays needs the script or the settings that came with it.
+        staying = {step: each.path for each in reasons if reasons[each] and _unit(each) for step in each.steps}
+        going, noted = [], dict[tuple[str, str | None], list[Leftover]]()
         for each, reason in reasons.items():
-            # A unit that stays needs the script or the settings that came with it.
-            needs = (other for other in reasons if reasons[other] and _unit(other) and other.steps & each.steps)
-            reason = reason or next((f"{other.path} stays" for other in needs), None)
-            left = f"the step `{min(each.steps)}` is gone, and left {'the mount ' * each.is_mount}{each.path}"
+            reason = reason or next((f"{staying[step]} stays" for step in each.steps if step in staying), None)
             if reason or not self.removing:
-                host.note(f"{left}, which stays because {reason}" if reason else f"{left}: --prune removes it")
+                noted.setdefault((min(each.steps), reason), []).append(each)
             else:
                 going.append(each)
+        for (step, reason), alike in noted.items():
+            for what in _named(alike):
+                left = f"the step `{step}` is gone, and left {what}"
+                host.note(f"{left}, which stays because {reason}" if reason else f"{left}: --prune removes it")
         if any(each.path == str(settings.FILE) for each in going):
             yield from without_gate(host)
         for folder, name in (os.path.split(each.path) for each in going):
-            if name == holds.WORKER_DROP_IN:  # the gate will not start a unit that is no worker any more
+            if name.endswith("hostagent-worker.conf"):  # the gate will not start a unit that is no worker any more
                 yield from drop_in(host, os.path.basename(folder).removesuffix(".d"), holds.GATE_DROP_IN, None)
         units = sorted(filter(None, map(_unit, going)), key=lambda unit: _KINDS_OF_UNIT.index(unit.rpartition(".")[2]))
         for unit in units:
             yield from _retirement(host, unit)
-        files = sorted((each.path for each in going if not each.is_mount), reverse=True)
-        for path in files:
-            yield Change(f"remove {path}", partial(host.files.remove, path))
-        if host.systemd_running and any(path.startswith(f"{UNITS}/") for path in files):
+        for alike in _by_step(each for each in going if not each.is_mount):
+            batches = [alike] if len(alike) > _MOST_NAMED else [[each] for each in alike]
+            for batch in batches:
+                yield Change(f"remove {_named(batch)[0]}", partial(_remove, host, batch))
+        if host.systemd_running and any(each.path.startswith(f"{UNITS}/") for each in going):
             yield Change("reload systemd", partial(_reload, host, units))
         for mount in sorted((each for each in going if each.is_mount), key=lambda each: each.path, reverse=True):
             if mount.was_mounted:
@@ -81,9 +86,9 @@ class Prune(Role):
         if leftover.is_mount and not leftover.was_mounted:
             return "a step works in it" if leftover.is_used else self._reason_to_stay_mounted(host, path)
         if unit:
-            ours = {each.path for each in self.leftovers}
-            for addition in sorted(set(glob.glob(f"{glob.escape(path)}.d/*.conf")) - ours):
-                if not os.path.basename(addition).startswith("hostagent"):
+            for addition in sorted(glob.glob(f"{glob.escape(path)}.d/*.conf")):
+                is_ours = os.path.basename(addition).startswith(("hostagent", "zz-hostagent"))
+                if not is_ours and all(addition != each.path for each in self.leftovers):
                     return f"{addition} adds to it"
         if unit and unit.endswith(".mount") and host.systemd_running:
             where = host.run(["systemctl", "show", "--property=Where", "--value", "--", unit]).stdout.strip()
@@ -104,6 +109,25 @@ class Prune(Role):
             if mount.path == path and mount.type in _IN_MEMORY and os.listdir(path):
                 return "it holds files, which are only in memory"
         return None
+
+
+def _named(leftovers: Sequence[Leftover]) -> list[str]:
+    """Each by its path, or many as one."""
+    if len(leftovers) > _MOST_NAMED:
+        return [f"{len(leftovers):,} files in {os.path.commonpath([each.path for each in leftovers])}"]
+    return [f"{'the mount ' * each.is_mount}{each.path}" for each in leftovers]
+
+
+def _by_step(leftovers: Iterable[Leftover]) -> list[list[Leftover]]:
+    steps: dict[str, list[Leftover]] = {}
+    for each in sorted(leftovers, key=lambda each: each.path, reverse=True):
+        steps.setdefault(min(each.steps), []).append(each)
+    return list(steps.values())
+
+
+def _remove(host: Host, leftovers: Iterable[Leftover]) -> None:
+    for each in leftovers:
+        host.files.remove(each.path)
 
 
 def _is_there(host: Host, leftover: Leftover) -> bool:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests import cli, released
+from tests import cli, releases
 from tests.buildbot_master import Master
 
 from .cloud_rig import instance
@@ -31,7 +31,7 @@ include = "preset:buildbot-worker"
 @pytest.fixture(scope="module", params=["bc090c6"])
 def release(request, tmp_path_factory):
     """The environment in which `hostagent` is that release."""
-    if not released.check_out(request.param, folder := tmp_path_factory.mktemp("release")):
+    if not releases.check_out(request.param, folder := tmp_path_factory.mktemp("release")):
         pytest.skip(f"this checkout's history lacks {request.param}")
     return {"PYTHONPATH": str(folder)}
 
@@ -58,7 +58,7 @@ def test_a_host_that_the_release_set_up_is_upgraded_and_reboots(request, release
         assert "run the benchmark" not in host.provision(config).changes
         assert host.sh("systemctl show -P InvocationID hostagent-worker-bot-1") == worker
         for command, document in answers(None).items():
-            assert released.keys(old[command]) <= released.keys(document), command
+            assert releases.keys(old[command]) <= releases.keys(document), command
             assert document["hosts"][0]["status"] == "ok", command
 
         host.reboot_and_wait()

@@ -100,6 +100,7 @@ def test_the_gates_formats_1(mocker, tmp_path):
     mocker.patch.multiple(settings, FILE=SAMPLES / "health-settings-1.json", also_use_extensions=print)
     mocker.patch.object(runner, "FOLDER", tmp_path)
     kept, asked = Record.load(), settings.Settings.installed()
-    assert Health.from_json(kept.health).as_json() == kept.health and asked.expect == {"mounts": ["/"]}
+    with_codes = kept.health | {"checks": [each | {"code": ""} for each in kept.health["checks"]]}
+    assert Health.from_json(kept.health).as_json() == with_codes and asked.expect == {"mounts": ["/"]}
     assert [each.name for each in kept.verdict(asked).faults] == list(asked.commands) == ["scratch"]
     assert [(each.name, each.unit) for each in runner.Runner.find()] == [("gitlab", "gitlab.service")]

@@ -27,7 +27,8 @@ class Model(Frozen):
 
     @property
     def tensors(self) -> int:
-        return sum(len(shard.tensors) for shard in self.shards)
+        """An index may pick one of several copies. Every loader reads them all."""
+        return len({tensor.name for shard in self.shards for tensor in shard.tensors})
 
     @property
     def size(self) -> int:
@@ -53,7 +54,6 @@ def read_model(given: str) -> Model:
     except OSError as error:
         fix = "Check the path, and that this user may read it and enter each folder on the way."
         raise Failure(f"cannot read {error.filename or path}: {error.strerror}.", fix) from None
-    _refuse_two_copies(shards)
     if not (model := Model(str(path), shards, sorted(others))).size:
         raise Failure(f"{path} holds no tensor with any bytes.", "Give another model.")
     return model
@@ -95,7 +95,9 @@ def _of_folder(folder: Path, names: Sequence[str]) -> list[Shard]:
         # Some publishers count from 0, and then the last number may or may not be the count.
         last = count - (f"{prefix}{0:0{width}}{suffix}" in files)
         _require_shards(folder, [f"{prefix}{number:0{width}}{suffix}" for number in range(1, last + 1)])
-    return [read_shard(str(folder / name)) for name in files]
+    shards = [read_shard(str(folder / name)) for name in files]
+    _refuse_two_copies(shards)
+    return shards
 
 
 def _nothing_to_load(folder: Path, names: Sequence[str]) -> Failure:

@@ -66,6 +66,17 @@ class LibraryLoad:
         self._tensors = names["tensors"]
 
     def wrong_tensors(self, pieces: Sequence[Piece]) -> set[str]:
+        """Of a tensor that several files hold, a library keeps one. Any of them is right."""
+        homes: dict[str, dict[str, None]] = {}
+        for piece in pieces:
+            homes.setdefault(piece.tensor.name, {})[piece.path] = None
+        wrong = []
+        for copy in range(max(map(len, homes.values()), default=1)):
+            chosen = {name: list(paths)[copy % len(paths)] for name, paths in homes.items()}
+            wrong.append(self._unlike([piece for piece in pieces if piece.path == chosen[piece.tensor.name]]))
+        return set.intersection(*wrong)
+
+    def _unlike(self, pieces: Sequence[Piece]) -> set[str]:
         expected = {piece.tensor.name: piece.tensor for piece in pieces}
         right = {
             name: self._bytes_of(it) for name, it in self._tensors.items() if self._is_like(it, expected.get(name))

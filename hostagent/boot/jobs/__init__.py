@@ -32,6 +32,11 @@ class Job(Struct):
     def steps(self) -> list[dict[str, Any]]:
         return []
 
+    @property
+    def holds_secrets(self) -> bool:
+        config = getattr(self, "config", None)
+        return bool(config and config.given_secrets)
+
     def blank_outcome(self, host: str) -> HostOutcome:
         return HostOutcome(host, answers=dict.fromkeys(self.answers), has_steps=bool(self.steps))
 

@@ -1,4 +1,4 @@
-"""What a run over SSH does first: let cloud-init finish, and say which machine this is."""
+"""What a run over SSH does first: let cloud-init and the run at boot finish, and say which machine this is."""
 
 import json
 import os
@@ -7,17 +7,20 @@ import time
 from ...base.errors import Failure
 from ...base.paths import STATE
 from ...base.sysfs import read_line
+from ...health import holds
 from ...system import commands
 from . import Job, Session
 
 _CLOUD_INIT = "/run/cloud-init"
 _CLOUD_INIT_SECONDS = 1800
+_RUNS_AT_BOOT = "hostagent-bootstrap.service", "google-startup-scripts.service"
 
 
 def first_contact(job: Job, session: Session) -> None:
     # Any other run may be cloud-init's own child, and would wait for itself.
     if job.over_ssh:
         _wait_for_cloud_init(session)
+        _wait_for_the_run_at_boot(session)
         identity = read_line("/etc/machine-id")
         session.attach("machine", {"id": identity or None, "new": not (STATE / "last-run.json").exists()})
 
@@ -27,8 +30,20 @@ def _cloud_init_is_at_work() -> bool:
     if not os.path.isdir(_CLOUD_INIT) or os.path.exists(f"{_CLOUD_INIT}/result.json"):
         return False
     # Where it is disabled, or has crashed, the folder is there but no job is.
-    jobs = ["systemctl", "list-jobs", "--no-legend", "cloud-*.service"]
-    return os.path.isdir("/run/systemd/system") and "cloud-" in commands.run(jobs, check=False).stdout
+    return _has_job("cloud-*.service")
+
+
+def _has_job(*units: str) -> bool:
+    jobs = ["systemctl", "list-jobs", "--no-legend", *units]
+    return os.path.isdir("/run/systemd/system") and ".service" in commands.run(jobs, check=False).stdout
+
+
+def _wait_for_the_run_at_boot(session: Session) -> None:
+    """The workers wait for that run. If it had to wait for this one, they could not come back."""
+    deadline = time.monotonic() + _CLOUD_INIT_SECONDS
+    while holds.has_run_at_boot() and _has_job(*_RUNS_AT_BOOT) and time.monotonic() < deadline:
+        session.progress("wait for the run at boot")
+        time.sleep(0.5)
 
 
 def _wait_for_cloud_init(session: Session) -> None:

@@ -71,4 +71,4 @@ def _bring_back(session: Session) -> None:
 
 
 def _stays_out(faults: list[Finding]) -> Failure:
-    return Failure(f"the host is unfit, and stays out: {reason_of(faults)}.", faults[0].fix)
+    return Failure(f"the host was found unfit, and was left out: {reason_of(faults)}.", faults[0].fix)

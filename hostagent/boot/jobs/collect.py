@@ -44,6 +44,7 @@ def run(job: Collect, session: Session) -> None:
         document = standing.standing(installed, lambda _: None).document()
         session.events.emit(ResultFile(standing.FILE, json.dumps(document)))
     # Also when there is none, so that the verdict of a gate that was removed does not live on.
-    verdict = {"schema": status.SCHEMA, "health": status.last_verdict()[0]}
+    health, workers = status.last_verdict()
+    verdict = {"schema": status.SCHEMA, "health": health, "workers": workers}
     session.events.emit(ResultFile(status.FILE, json.dumps(verdict)))
     session.attach("already_had", known)

@@ -19,7 +19,7 @@ def run(job: Plan, session: Session) -> RunEnded:
 
 def walk(job: Plan, session: Session, *, applying: bool = True) -> RunEnded:
     run = Run(job.config, session.bundle, STATE, session.events, applying, job.unattended, session.should_stop)
-    run.pruning = job.prune
+    run.pruning, run.guards_login = job.prune, True
     if job.selection:
         from ...engine.selection import Selection
 

@@ -9,8 +9,9 @@ from ...base.paths import STATE
 from ...engine.applied import Applied
 from ...engine.events import RunEnded
 from ...engine.journal import Journal
+from ...engine.step_ids import Step, is_built_in, role_steps
 from ...health import record_file
-from ...system import commands
+from ...system import commands, stored
 from ...system.lock import run_lock
 from ..metrics import write_metrics
 from . import Provision, Session
@@ -25,6 +26,8 @@ def run(job: Provision, session: Session) -> RunEnded:
     first_contact(job, session)
     STATE.mkdir(parents=True, exist_ok=True)
     with run_lock(STATE, f"provision of {job.config.config} by {job.by}", session.note, session.should_stop):
+        if job.selection:
+            _refuse_what_bootstrap_would_undo(job)
         is_news = (applied := Applied(STATE)).begin(job.config)
         journal = Journal(STATE, job.config.config, job.by, **_about(job, applied.configs[job.config.name]))
         session.events.listeners.insert(0, journal)
@@ -36,8 +39,7 @@ def run(job: Provision, session: Session) -> RunEnded:
                 _schedule_reboot()
             elif not (ending.error or job.selection):
                 applied.finish(job.config)
-            elif job.selection:
-                _warn_of_bootstrap(job, session)
+                _admit_workers(job)
         except Exception as failure:
             ending = RunEnded("failed", explain(failure))
         session.events.listeners.remove(journal)
@@ -64,13 +66,33 @@ def _about(job: Provision, record: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _warn_of_bootstrap(job: Provision, session: Session) -> None:
+def _admit_workers(job: Provision) -> None:
+    """After the run that they wait for at a boot. Only its own step starts a Buildbot worker."""
+    if job.unattended or any(_bootstrap_steps(job)):
+        from ...health.settings import Settings
+        from ...health.workers import Workers, _unit
+
+        settings = Settings.installed() or Settings()
+        for worker in Workers().all + settings.awaited:
+            if worker.unit and not worker.is_called("buildbot"):
+                _unit.admit(worker.unit)
+
+
+def _bootstrap_steps(job: Provision) -> list[Step]:
+    return [step for step in role_steps(job.config.steps) if is_built_in(step, "bootstrap")]
+
+
+def _refuse_what_bootstrap_would_undo(job: Provision) -> None:
     from ...engine.bootstrap_copy import BootstrapCopy
 
-    with suppress(Failure):
+    if job.selection and any(step["place"] in job.selection["candidates"] for step in _bootstrap_steps(job)):
+        return
+    with suppress(stored.Damaged):
         kept = BootstrapCopy(STATE).load()
-        if kept and kept.config.revision["digest"] != job.config.revision.get("digest"):
-            session.note("`bootstrap` keeps another revision, and its next run may undo this one")
+        is_same_file = kept and kept.config.name == job.config.name
+        if kept and is_same_file and kept.config.revision["digest"] != job.config.revision.get("digest"):
+            cause = "`bootstrap` keeps another revision of this configuration, and its next run would undo this one."
+            raise Failure(cause, "Run every step, or let the `bootstrap` step run too.")
 
 
 def _schedule_reboot() -> None:

@@ -25,7 +25,9 @@ def needed(roots: Iterable[str], sources: Sources) -> set[str]:
             waiting.append(f"{posixpath.dirname(name.removesuffix('/__init__.py'))}/__init__.py")
             for module in _imports(name, sources[name]):
                 waiting += [f"{module}.py", f"{module}/__init__.py"]
-                if module.startswith("roles/"):  # a user's role finds the built-in ones beside it
+                if (
+                    module.startswith("roles/") and f"{module}.py" not in sources
+                ):  # a user's role finds the built-in ones beside it
                     waiting.append(f"hostagent/{module}.py")
     return found
 

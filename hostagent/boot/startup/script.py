@@ -3,10 +3,12 @@
 import base64
 import hashlib
 import json
+import os
 import re
 import shlex
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +22,7 @@ from ...cloud import CLOUDS, Cloud, object_store
 from ...config import recipe
 from ...config.load import Config
 from ...config.preflight import roles_in
+from ...engine.step_ids import role_steps
 from ...engine.templates import render
 from ...health.checks import CHECKS
 from ...system.commands import PATH
@@ -87,17 +90,23 @@ def startup_script(
     written, user_files = config.recipe(groups, assignments, for_unlisted=True)
     identity = {"groups": written["groups"], "overrides": written["overrides"]}
     request: dict[str, Any] = {"by": "the startup script", "config": written["config"], "identity": identity}
-    request |= {"signers": signers} if signers else {}
     clouds = {cloud.name, (object_store(url or "") or cloud).name}
-    if url and signers:
-        request["url"] = url
-        files = _fetcher(entry := "fetch_signed", clouds, user_files)
-    elif url:
+    pins: dict[str, str] = {}
+    if url or signers:
         recipes = [(written, user_files)]
         if groups or assignments:
             with suppress(Failure):  # one bundle, made with no flags, can serve many scripts
                 recipes.append(config.recipe((), (), for_unlisted=False))
-        request |= {"url": url, "pins": dict(_pin(*each) for each in recipes)}
+        pins = dict(_pin(*each) for each in recipes)
+    if signers:
+        # A new host takes a bundle of these very files, or one that was signed from now on.
+        now = int(os.environ.get("SOURCE_DATE_EPOCH") or time.time())
+        request |= {"signers": signers, "written": now, "pins": [pin[:32] for pin in pins], "fleet": config.fleet}
+    if url and signers:
+        request["url"] = url
+        files = _fetcher(entry := "fetch_signed", clouds, user_files)
+    elif url:
+        request |= {"url": url, "pins": pins}
         files = _fetcher(entry := "fetch", clouds, user_files)
     elif cloud.script_limit < _LEAST_LIMIT_TO_CARRY:
         raise _needs_url(f"{cloud.name.upper()}'s user data is too small to carry hostagent.")
@@ -161,7 +170,8 @@ def _light_tier(written: Mapping[str, Any], user_files: Mapping[str, Path]) -> d
     del ours["hostagent/boot/jobs/_out_of_service.py"]  # only a push has --drain
     if not any(b"run_case" in content for content in theirs.values()):
         del ours["hostagent/bench/storage/runner.py"]
-    roles = [f"{place}roles/{role}.py" for role in roles_in(written["steps"]) for place in ("", "hostagent/")]
+    roles = [f"roles/{step['role']}.py" for step in role_steps(written["steps"])]
+    roles += [f"hostagent/roles/{role}.py" for role in roles_in(written["steps"])]
     entries = [f"hostagent/{name}.py" for name in ("boot/start", "boot/jobs/provision", "roles/__init__")]
     kinds = [f"{IN_BUNDLE}/clouds/{name}.py" for name in CLOUDS.names()] + _under(ours, "hostagent/cloud/")
     kinds += [f"{IN_BUNDLE}/checks/{name}.py" for name in CHECKS.names()]

@@ -16,6 +16,10 @@ class HostSecrets:
         """Treat this as a secret from now on, wherever it came from."""
         self._events.mask.add(value)
 
+    def hide_from_checks(self) -> None:
+        """Let the host mask every secret of this configuration later, when no run is there to do it."""
+        self._files.remember_all()
+
     def masked(self, text: str) -> str:
         return self._events.mask(text)
 

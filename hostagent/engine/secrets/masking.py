@@ -10,7 +10,7 @@ from urllib.parse import quote
 HIDDEN = "***"
 # A shorter text also occurs by chance, so it counts only as a whole word.
 _DISTINCTIVE = 10
-_SHORTEST_PART = 4
+SHORTEST_PART = 4
 # Messages cut long text short, and end it with dots or with the line.
 _CUT = re.compile(r"\.\.\.|$", re.MULTILINE)
 
@@ -35,9 +35,13 @@ class Mask:
             return table
         if isinstance(part, list | tuple):
             return [self.add_part(each) for each in part]
-        if isinstance(part, str) and len(part.strip()) >= _SHORTEST_PART:
+        if isinstance(part, str) and len(part.strip()) >= SHORTEST_PART:
             self.add(part)
         return part
+
+    @property
+    def values(self) -> frozenset[str]:
+        return frozenset(self._values)
 
     def knows(self, value: object) -> bool:
         return isinstance(value, str) and value in self._values
@@ -77,7 +81,7 @@ def _forms(value: str) -> set[str]:
         quote(value),
         quote(value, safe=""),
         base64.b64encode(value.encode()).decode().rstrip("="),
-        *(line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_PART),
+        *(line.strip() for line in value.splitlines() if len(line.strip()) >= SHORTEST_PART),
     }
 
 

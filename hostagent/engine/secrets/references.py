@@ -24,7 +24,9 @@ _COMMAND_SECONDS = 120
 def check_reference(reference: object) -> str:
     # What was written is not shown: it may be the password itself.
     text = reference.strip() if isinstance(reference, str) else ""
-    if not (re.fullmatch(r"file:/.+|env:\w+|(host-)?cmd:(?s:.+)", text) or object_store(text) or secret_store(text)):
+    if not (
+        re.fullmatch(r"file:/.+|env:\w+|vault:.+|(host-)?cmd:(?s:.+)", text) or object_store(text) or secret_store(text)
+    ):
         kinds = "file:/PATH, env:NAME, cmd:COMMAND, host-cmd:COMMAND, gs://BUCKET/NAME, s3://BUCKET/NAME, "
         kinds += "gcp-secret:NAME or aws-ssm:NAME"
         raise Failure("that does not say where a secret is kept.", f"Write {kinds}; never the value itself.")
@@ -68,6 +70,11 @@ def _open(path: str) -> BinaryIO:
     raise Failure(f"the links from {path} go round in a circle.", "Write the real path.")
 
 
+def read_file(path: str) -> bytes:
+    with _open(path) as file:
+        return file.read(_LARGEST + 1)
+
+
 class Secrets(Mapping[str, str]):
     def __init__(
         self, config: HostConfig, render: Callable[[str], str], mask: Mask, tell: Callable[[str], None]
@@ -97,6 +104,23 @@ class Secrets(Mapping[str, str]):
         """What a filter made of a secret is one too."""
         return self._mask.add_part(result) if self._mask.knows(value) else result
 
+    def files(self) -> list[str]:
+        """Where the `file:` secrets are kept."""
+        paths = []
+        for reference in (each for each in self._references.values() if each.strip().startswith(("file:", "{"))):
+            with suppress(Failure):
+                kind, _, place = self._render(reference).strip().partition(":")
+                paths += [place] * (kind == "file")
+        return paths
+
+    def mask_files(self) -> None:
+        """A command may print such a file, although no step has used its secret."""
+        used = self._mask.used
+        for path in self.files():
+            with suppress(Failure, OSError):
+                self._mask.add(read_file(path).decode("utf-8-sig", errors="replace").strip())
+        self._mask.used = used
+
     def mask_the_rest(self) -> None:
         """One quiet try at each secret that is not read yet. A step that needs one reads it afresh, and complains."""
         used, waiting = self._mask.used, self._references.keys() - self._values.keys() - self._tried
@@ -108,6 +132,8 @@ class Secrets(Mapping[str, str]):
         self._mask.used = used
 
     def _read(self, reference: str) -> str:
+        if reference.startswith("vault:") and reference in self._given:
+            return self._given[reference]  # a variable's value, of which even the last line end counts
         data = self._fetch(reference)
         if len(data) > _LARGEST:
             raise Failure(f"{reference} is larger than 1 MiB.", "Fetch it with a `download` step.")
@@ -130,7 +156,7 @@ class Secrets(Mapping[str, str]):
             if place not in self._given:
                 raise Failure(f"{place} was not set where the command was typed.", "Set it, or use another kind.")
             return self._given[place].encode(errors="surrogateescape")
-        if kind == "cmd":
+        if kind in ("cmd", "vault"):
             if reference not in self._given:
                 cause = "its command runs before any host is reached, so it cannot use facts or captured variables."
                 raise Failure(cause, "Use the host's own variables, or host-cmd:.")
@@ -139,8 +165,7 @@ class Secrets(Mapping[str, str]):
             return _output(place)
         if kind == "file":
             try:
-                with _open(place) as file:
-                    return file.read(_LARGEST + 1)
+                return read_file(place)
             except FileNotFoundError:
                 raise Missing(f"the host has no file {place}.", "Put the secret there.") from None
         return retry(partial(_from_cloud, reference), tries, self._tell)

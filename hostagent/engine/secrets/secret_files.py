@@ -1,30 +1,34 @@
 """Which files hold a secret. Such a file gets no diff and no backup."""
 
+import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from ...base.errors import Failure
 from ...system.files import Files
 from ..state import State
-from .masking import Mask
+from .masking import HIDDEN, Mask
+from .past_secrets import PastSecrets
+from .references import Secrets
 
 _MARK = "secret in "
 _SEARCHED_BYTES = 16 << 20
 
 
 class SecretFiles:
-    """The host remembers the steps that used a secret and the files that they wrote, since a secret may be replaced.
+    """The host remembers the steps that used a secret and the files that they wrote.
 
-    A command may have put one in any other file, so those are searched for today's values.
+    A command may have put one in any other file, so those are searched, for today's values and for past ones.
     """
 
-    def __init__(self, state: State, mask: Mask) -> None:
-        self._state, self._mask = state, mask
+    def __init__(self, state: State, mask: Mask, folder: Path, *, read_only: bool) -> None:
+        self._state, self._mask, self._read_only = state, mask, read_only
+        self._past, self._backups = PastSecrets(folder), folder / "backups"
         self._step = ""
         self._step_had_one = False
-        # Teaches the mask the secrets that no step has used yet in this run.
-        self.learn_the_rest: Callable[[], None] = lambda: None
+        self._remembered = frozenset[str]()
+        self.secrets: Secrets | None = None
 
     def begin_step(self, step_id: str) -> None:
         self._step, self._step_had_one = step_id, bool(self._state.recall(_MARK + step_id))
@@ -32,6 +36,40 @@ class SecretFiles:
     def before_change(self) -> None:
         if self._mask.used:  # a kill may cut the change short
             self._state.remember(_MARK + self._step, True)
+        self._remember_values()
+
+    def end_run(self) -> None:
+        self._remember_values()
+
+    def remember_all(self) -> None:
+        """Also the secrets that no step uses."""
+        if self.secrets:
+            self.secrets.mask_the_rest()
+        self._remember_values()
+
+    def _remember_values(self) -> None:
+        if not self._read_only and self._mask.values != self._remembered:
+            self._remembered, is_first = self._mask.values, not self._past
+            if self._past.remember(self._remembered, self.secrets.files() if self.secrets else ()):
+                self._mask_backups(is_first)
+
+    def _mask_backups(self, is_first: bool) -> None:
+        for folder, _, names in os.walk(self._backups):
+            # A copy from before the host kept fingerprints may hold an unknown secret where today's file has one.
+            leads = self._leads_of_secrets(folder.removeprefix(str(self._backups))) if is_first and names else []
+            for path in (f"{folder}/{name}" for name in names):
+                old = new = _text_of(path)
+                for lead in leads:
+                    new = re.sub(rf"(?m)^({re.escape(lead)})\S.*", rf"\g<1>{HIDDEN}", new)
+                if (new := self._masked(new)) != old:
+                    Files().write(path, new)
+
+    def _leads_of_secrets(self, path: str) -> list[str]:
+        """What comes before each secret in its line, such as `token = `."""
+        lines = _text_of(path).splitlines()
+        masked = [hidden for line in lines if (hidden := self._mask(line)) != line]
+        leads = [line.partition(HIDDEN)[0] for line in masked]
+        return [lead for lead in leads if lead.strip() or len(masked) == len(lines)]
 
     def end_step(self) -> None:
         self._state.remember(_MARK + self._step, self._mask.used or None)
@@ -65,12 +103,21 @@ class SecretFiles:
     def _is_in_file(self, path: str) -> bool:
         if self._marks_of(path):
             return True
-        if self._state.keys(_MARK):
-            with suppress(Failure, OSError), Files().open(path) as file:
-                return self._is_in(file.read(_SEARCHED_BYTES).decode(errors="replace"))
-        return False
+        knows_any = bool(self._state.keys(_MARK) or self._past or self._mask.values)
+        return knows_any and self._is_in(_text_of(path))
 
     def _is_in(self, text: str) -> bool:
-        if self._state.keys(_MARK):
-            self.learn_the_rest()
-        return self._mask(text) != text
+        if self.secrets and self._state.keys(_MARK):
+            self.secrets.mask_the_rest()
+        return self._masked(text) != text
+
+    def _masked(self, text: str) -> str:
+        return self._mask(self._past.masked(text))
+
+
+def _text_of(path: str) -> str:
+    """Empty for what is no file, or is too large to be a configuration."""
+    with suppress(Failure, OSError), Files().open(path) as file:
+        if os.fstat(file.fileno()).st_size <= _SEARCHED_BYTES:
+            return file.read().decode(errors="surrogateescape")
+    return ""

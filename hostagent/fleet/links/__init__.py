@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import field
 from functools import cached_property
 
+from ...base.errors import Failure
 from ...base.registry import Registry
 from ...base.structs import Struct
 from ...config.inventory import Target
+from ..errors import NeedsOpenssh
 from ..options import Options
 from ..ssh.prompts import Prompts
 from ..ssh.settings import SshSettings
@@ -30,6 +32,9 @@ class Route(Struct):
     tell: Callable[[str], None] = lambda _: None
     # For OpenSSH, before the user's own settings.
     ssh_options: Sequence[str] = ()
+    # What the links have found. A shared connection of OpenSSH's does not say whether the key has changed.
+    key_has_changed: bool = False
+    uses_openssh: bool = False
 
     @cached_property
     def settings(self) -> SshSettings:
@@ -38,9 +43,19 @@ class Route(Struct):
     def open(self, command: str) -> "Link":
         """The command must print something at once, which shows that the login worked."""
         name = self.options.transport if self.target.address else "local"
-        if name == "auto":
-            name = "openssh" if self.settings.need_openssh else "fabric"
-        return LINKS.named(name)(self, command)
+        if name not in ("auto", "fabric"):
+            return LINKS.named(name)(self, command)
+        if not (self.settings.has_certificate or (name == "auto" and self.settings.need_openssh)):
+            with contextlib.suppress(NeedsOpenssh):
+                return LINKS.named("fabric")(self, command)
+        return LINKS.named("openssh")(self, command)
+
+    def refuse_impostor(self, secret: str) -> None:
+        """With StrictHostKeyChecking off, a host whose key has changed still lets us in. It may be anyone."""
+        is_lax = self.uses_openssh and self.settings.get("stricthostkeychecking") == "false"
+        if self.key_has_changed or (is_lax and self.settings.key_has_changed()):
+            fix = f"If it was re-imaged, run again with `--hosts {self.target.name} --rekey`."
+            raise Failure(f"its host key has changed, so {secret} was not sent.", fix)
 
 
 class Link:

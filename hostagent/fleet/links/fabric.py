@@ -21,6 +21,7 @@ class Fabric(Link):
             name, trusting = route.target.name, options.accept_new_keys
             policy = HostKeyPolicy(name, settings, route.tell, accept_new=trusting, rekey=options.rekey)
             self._channel = open_channel(wire, policy, Login(settings, route.prompts, policy), command)
+            route.key_has_changed |= policy.key_has_changed
             self._channel.settimeout(1)
             self._resources, self._broken, self._errors = resources.pop_all(), BROKEN, b""
 

@@ -7,7 +7,7 @@ import tempfile
 
 from ..errors import NotAnswering, NotReady, Unreachable
 from ..ssh import known_hosts
-from ..ssh.settings import PASSING_TROUBLE, openssh
+from ..ssh.settings import KEY_CHANGED, PASSING_TROUBLE, openssh
 from ..ssh.sharing import own_master, users_master
 from . import ProcessLink, Route
 
@@ -23,7 +23,8 @@ class Openssh(ProcessLink):
     def __init__(self, route: Route, command: str) -> None:
         self.route, self._command, self._settings = route, command, route.settings
         # It would ask about each new host, in the middle of a rollout.
-        self._strictness = ["-oStrictHostKeyChecking=yes"] * (route.settings.get("stricthostkeychecking") == "ask")
+        is_strict = route.settings.get("stricthostkeychecking") == "ask" or route.options.rekey
+        self._strictness = ["-oStrictHostKeyChecking=yes"] * is_strict
         said, options = self._try(), route.options
         trouble = self._key_trouble(said)
         if trouble and (options.rekey or (trouble == "new" and options.accept_new_keys)):
@@ -37,6 +38,8 @@ class Openssh(ProcessLink):
             said = refusal or self._try()
         if said:
             raise self._refusal(said)
+        route.uses_openssh = True
+        route.key_has_changed |= KEY_CHANGED.encode() in self.errors()
 
     def _ssh(self, *options: str) -> list[str]:
         sharing = self.route.ssh_options or users_master(self._settings)
@@ -73,7 +76,7 @@ class Openssh(ProcessLink):
         return said
 
     def _needs_the_user(self, said: str) -> bool:
-        if self._settings.get("batchmode") == "yes" or self._key_trouble(said) or "HAS CHANGED" in said:
+        if self._settings.get("batchmode") == "yes" or self._key_trouble(said) or KEY_CHANGED in said:
             return False
         keys = (str(path) for path in self._settings.paths("identityfile") if path.is_file())
         locked = ("passphrase" in openssh("ssh-keygen", "-y", "-P", "", "-f", key).stderr for key in keys)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
 from ...base.sysfs import read_line
-from ..errors import NotAnswering, NotReady, Unreachable
+from ..errors import NeedsOpenssh, NotAnswering, NotReady, Unreachable
 from .host_keys import HostKeyPolicy
 from .prompts import Prompts
 from .settings import SshSettings
@@ -44,13 +44,12 @@ class Login:
         self._tried: list[str] = []
 
     def authenticate(self, transport: paramiko.Transport) -> None:
-        with contextlib.closing(self._keys()) as keys:  # type: ignore[type-var]
-            for label, key in keys:
-                self._tried.append(label)
-                with contextlib.suppress(paramiko.SSHException):
-                    transport.auth_publickey(self._user, key)
-                if transport.is_authenticated() or not transport.is_active():
-                    break
+        locked: list[Path] = []
+        self._try_keys(transport, self._keys(locked))
+        # Before the user is asked anything. Certificates and the rest of its rules are OpenSSH's to know.
+        if not transport.is_authenticated() and self._settings.openssh_logs_in():
+            raise NeedsOpenssh("only OpenSSH can log in.")
+        self._try_keys(transport, self._unlocked(locked))
         if transport.is_active() and not transport.is_authenticated():
             self._try_password(transport)
         if not transport.is_authenticated():
@@ -62,30 +61,31 @@ class Login:
             kind = Unreachable if "a password" in self._tried else NotReady
             raise kind(f"it refused the login as {self._user} ({tried}).", fix)
 
-    def _keys(self) -> Iterator[tuple[str, paramiko.PKey]]:
-        files, locked = self._settings.paths("identityfile"), []
+    def _try_keys(self, transport: paramiko.Transport, keys: Generator[tuple[str, paramiko.PKey], None, None]) -> None:
+        with contextlib.closing(keys):
+            while transport.is_active() and not transport.is_authenticated() and (found := next(keys, None)):
+                self._tried.append(found[0])
+                with contextlib.suppress(paramiko.SSHException):
+                    transport.auth_publickey(self._user, found[1])
+
+    def _keys(self, locked: list[Path]) -> Generator[tuple[str, paramiko.PKey], None, None]:
+        """`locked` gains those that need a passphrase."""
+        files = self._settings.paths("identityfile")
         for path in filter(Path.exists, files):
             try:
-                yield from self._with_certificates(path, None)
+                yield str(path), _load(path)
             except TypeError:
                 locked.append(path)
             except _UNREADABLE:
                 continue  # a public half or a hardware key, which the agent may hold
         yield from self._agent_keys(" ".join(read_line(f"{str(path).removesuffix('.pub')}.pub") for path in files))
+
+    def _unlocked(self, locked: list[Path]) -> Generator[tuple[str, paramiko.PKey], None, None]:
         for path in locked:
             try:
-                yield from self._with_certificates(path, self._ask(f"Passphrase for {path}"))
+                yield str(path), _load(path, self._ask(f"Passphrase for {path}"))
             except (TypeError, *_UNREADABLE):
                 self._tried.append(f"{path}, which needs its passphrase: `ssh-add` it")
-
-    def _with_certificates(self, path: Path, passphrase: str | None) -> Iterator[tuple[str, paramiko.PKey]]:
-        key = _load(path, passphrase)
-        for certificate in self._settings.paths("certificatefile"):
-            certified = _load.__wrapped__(path, passphrase)
-            with contextlib.suppress(*_UNREADABLE):
-                certified.load_certificate(str(certificate))
-                yield str(certificate), certified
-        yield str(path), key
 
     def _agent_keys(self, named: str) -> Iterator[tuple[str, paramiko.PKey]]:
         written = self._settings.values.get("identityagent", ["SSH_AUTH_SOCK"])[0]

@@ -18,6 +18,7 @@ _CONNECT_SECONDS = 15
 PASSING_TROUBLE = re.compile(
     "Connection (refused|reset|closed|timed out)|closed by remote|Broken pipe|No route to host|Network is unreachable"
 )
+KEY_CHANGED = "IDENTIFICATION HAS CHANGED"
 QUIET_SSH = (
     *("-oBatchMode=yes", "-oServerAliveInterval=15", "-oServerAliveCountMax=4", "-oLogLevel=ERROR"),
     *("-oRequestTTY=no", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oForwardX11=no"),
@@ -99,6 +100,20 @@ class SshSettings(Frozen):
         """Debian and RHEL switch GSSAPI on for everyone, so there it counts only with a ticket."""
         has_kerberos = self.get("gssapiauthentication") == "yes" and (bool(self.config_options) or _has_ticket())
         return has_kerberos or bool(self.get("controlpath")) or self.get("controlmaster") != "false"
+
+    @property
+    def has_certificate(self) -> bool:
+        beside_keys = (Path(f"{str(key).removesuffix('.pub')}-cert.pub") for key in self.paths("identityfile"))
+        return bool(self.paths("certificatefile")) or any(path.exists() for path in beside_keys)
+
+    def openssh_logs_in(self) -> bool:
+        """With no question asked."""
+        return not openssh(*self.ssh("-oControlPath=none"), "--", self.alias, "exit").returncode
+
+    def key_has_changed(self) -> bool:
+        """As a new connection finds it. That one offers no key, and runs nothing."""
+        strict = "-oControlPath=none", "-oStrictHostKeyChecking=yes", "-oPreferredAuthentications=none"
+        return KEY_CHANGED in openssh(*self.ssh(*strict), "--", self.alias, "exit").stderr
 
     def ssh(self, *options: str) -> list[str]:
         """The command that reaches the host with no prompt, less the host's name. `options` are the strongest."""

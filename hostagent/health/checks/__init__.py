@@ -19,6 +19,8 @@ class Finding:
     detail: str
     fix: str = ""
     action: Action = "none"
+    # What went wrong, as a stable word. Empty where the name says it.
+    code: str = ""
 
     @property
     def passes(self) -> bool:

@@ -10,6 +10,7 @@ from ...base.sysfs import read_line
 from ..checks import Check, Finding
 
 _SAMPLES_IN_A_WINDOW = 20
+GPU_LOST = "gpu_lost"
 
 
 @dataclass(frozen=True)

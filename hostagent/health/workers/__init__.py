@@ -51,6 +51,10 @@ class Worker:
         """For one that is `stopped`: who did it, and why."""
         return None
 
+    def out_since(self) -> str | None:
+        """When it was drained or taken out, in UTC, where that is known."""
+        return None
+
     def ready(self) -> bool:
         """After `resume`: whether it takes work again."""
         return True

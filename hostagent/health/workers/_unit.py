@@ -3,12 +3,13 @@
 import os
 from typing import Literal
 
-from ...system import commands
+from ...system import commands, stored
 from ...system.files import Files
 from .. import holds
 from . import Worker
+from ._stop import killed_idle_mark
 
-_PROPERTIES = "ActiveState,Job,Result,MainPID,InvocationID,ConditionResult,ConditionTimestampMonotonic"
+_PROPERTIES = "ActiveState,Job,Result,MainPID,ControlGroup,InvocationID,ConditionResult,ConditionTimestampMonotonic"
 
 
 def show(unit: str) -> dict[str, str]:
@@ -25,6 +26,15 @@ def start_later_if_refused(unit: str, reason: str | None) -> None:
         refused = live["ConditionResult"] == "no" and live["ConditionTimestampMonotonic"] != "0"
         if refused and live["ActiveState"] == "inactive":
             Files().write(str(holds.drained_mark(unit)), reason)
+
+
+def admit(unit: str) -> None:
+    """After the run at boot: start it, if it was refused while it waited for that."""
+    if not holds.admitted_mark(unit).exists():
+        Files().write(str(holds.admitted_mark(unit)), "", sync=False)
+        start_later_if_refused(unit, holds.why_held(unit) or "it waited for the run at boot")
+        if not holds.why_held(unit) and holds.drain_reason(unit) == "it waited for the run at boot":
+            start_if_drained(unit)
 
 
 def start_if_drained(unit: str) -> None:
@@ -49,13 +59,17 @@ class UnitWorker(Worker):
     def reason(self) -> str | None:
         return holds.drain_reason(self.unit)
 
+    def out_since(self) -> str | None:
+        mark = holds.drained_mark(self.unit)
+        return stored.when(mark.stat().st_mtime) if mark.exists() else None
+
     def busy(self) -> bool | None:
         live = show(self.unit)
         if live["ActiveState"] in ("inactive", "failed"):
             return False
-        return live["ActiveState"] == "deactivating" or bool(live["Job"]) or self.has_job(live["MainPID"])
+        return live["ActiveState"] == "deactivating" or bool(live["Job"]) or self.has_job(live)
 
-    def has_job(self, pid: str) -> bool | None:
+    def has_job(self, live: dict[str, str]) -> bool | None:
         """While the unit runs."""
         return None
 
@@ -76,5 +90,9 @@ class UnitWorker(Worker):
         return show(self.unit)["ActiveState"] == "active"
 
     def lost_work(self) -> str | None:
-        killed = show(self.unit)["Result"] == "timeout"
-        return "was killed in a build, after its `stop_timeout`. Raise that for longer builds." if killed else None
+        result = show(self.unit)["Result"]
+        if result == "timeout":
+            return "was killed in a build, after its `stop_timeout`. Raise that for longer builds."
+        if result in ("signal", "core-dump", "oom-kill", "watchdog") and not killed_idle_mark(self.unit).exists():
+            return f"died while it was draining ({result}), so any job that it had was cut. See its journal."
+        return None

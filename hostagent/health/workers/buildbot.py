@@ -20,10 +20,12 @@ class Buildbot(UnitWorker):
     def is_called(self, name: str) -> bool:
         return super().is_called(name) or unit_name(name) == self.unit
 
-    def has_job(self, pid: str) -> bool | None:
-        """It looks idle between two steps of a build. Only a drain, which the master sees, is sure."""
+    def has_job(self, live: dict[str, str]) -> bool | None:
+        """The master does not tell it when a build ends, so with no command running it may be between two steps."""
+        pid = live["MainPID"]
         stats = (read_line(path).rpartition(")")[2].split() for path in Path("/proc").glob("[0-9]*/stat"))
-        return pid != "0" and any(stat[1:2] == [pid] and stat[0] != "Z" for stat in stats)
+        runs_a_command = pid != "0" and any(stat[1:2] == [pid] and stat[0] != "Z" for stat in stats)
+        return True if runs_a_command else None
 
     def ready(self) -> bool:
         return history(self.unit, show(self.unit)["InvocationID"])[-1:] == ["ready"]
@@ -51,8 +53,3 @@ def installed() -> list[str]:
 def basedir_of(unit: str) -> str | None:
     setting = re.search(r"^WorkingDirectory=(.*)/$", (UNITS / unit).read_text(errors="replace"), re.MULTILINE)
     return setting[1].replace("%%", "%") if setting else None
-
-
-def admitted_mark(unit: str) -> str:
-    """A run has reached the worker's step in this boot."""
-    return f"/run/hostagent/{unit}.admitted"

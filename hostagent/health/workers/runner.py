@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...base.errors import Failure
-from ...system import commands, stored
+from ...system import stored
 from . import Worker
+from ._stop import has_job, pids_in
 from ._unit import UnitWorker
 
 SCHEMA = 1
 FOLDER = Path("/etc/hostagent/workers")
-_SECONDS_TO_TELL = 20
 
 
 @dataclass(frozen=True)
@@ -22,9 +21,5 @@ class Runner(UnitWorker):
         written = {path.stem: stored.load(path, SCHEMA) for path in sorted(FOLDER.glob("*.json"))}
         return [cls(name, each["unit"], each["busy"]) for name, each in written.items() if each]
 
-    def has_job(self, pid: str) -> bool | None:
-        try:
-            code = commands.run_script(self.busy_command, _SECONDS_TO_TELL).code if self.busy_command else -1
-        except Failure:
-            return None
-        return code == 0 if 0 <= code < 126 else None  # from 126 on, it could not run
+    def has_job(self, live: dict[str, str]) -> bool | None:
+        return has_job(self.busy_command, pids_in(live["ControlGroup"])) if self.busy_command else None

@@ -2,12 +2,13 @@
 
 import os
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 from ...base.errors import Failure
 from ...base.sysfs import host_name, read_line
-from ...system import commands
+from ...system import commands, stored
 from .. import holds
 from . import Worker
 
@@ -42,6 +43,10 @@ class Slurm(Worker):
     def taken_out_by(self) -> tuple[str, str] | None:
         _, reason, who = _node()
         return (who, reason) if reason and not reason.startswith(PREFIX) else None
+
+    def out_since(self) -> str | None:
+        when = re.search(r"(?m)^\s+Reason=.*@([\d-]+T[\d:]+)\]$", _ask("scontrol", "show", "node", _name()))
+        return stored.when(datetime.fromisoformat(when[1]).timestamp()) if when else None
 
     def busy(self) -> bool:
         return bool({"ALLOCATED", "MIXED", "COMPLETING"} & _node()[0])

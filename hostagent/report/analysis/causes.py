@@ -15,6 +15,7 @@ from .. import grouped
 from ..terminal.failures import abridged
 from .findings import Finding, depth
 from .host_facts import Difference
+from .out_of_service import DrainedWorker
 from .records import scale_of
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ _COMPARED = ("outlier", "regression", "odd")
 
 @dataclass(frozen=True)
 class Cause:
-    state: str  # unfit, flagged or unknown
+    state: str  # unfit, out, flagged or unknown
     title: str
     hosts: list[str]
     evidence: list[str]
@@ -55,7 +56,9 @@ def as_changes(differences: Iterable[Difference]) -> str:
     return "; ".join(f"{each.fact} {each.value} (was {each.usual})" for each in differences)
 
 
-def causes(findings: Sequence[Finding], verdicts: Mapping[str, Health]) -> list[Cause]:
+def causes(
+    findings: Sequence[Finding], verdicts: Mapping[str, Health], drained: Sequence[DrainedWorker] = ()
+) -> list[Cause]:
     """The worst first: unfit hosts, those that give no figure, the most speed lost in all, and then the unknown."""
     parts = {(each.host, each.setup): each.share_lost for each in findings if each.kind == "part"}
     # One slow part takes its share from the whole, which is then no second cause.
@@ -71,7 +74,21 @@ def causes(findings: Sequence[Finding], verdicts: Mapping[str, Health]) -> list[
     broken = (each for each in findings if each.kind in ("failure", "silence"))
     alike = _grouped(broken, lambda each: (each.kind, _FIGURES.sub("", each.what)))
     no_figure = map(_no_figure, sorted(alike, key=lambda group: (group[0].kind, -len(_hosts(group)))))
-    return [*_of_gates(verdicts, "unfit"), *no_figure, *(cause for _, cause in slow), *_of_gates(verdicts, "unknown")]
+    out = _out_of_service([it for it in drained if it.host not in verdicts or verdicts[it.host].verdict != "unfit"])
+    speed = [*no_figure, *(cause for _, cause in slow)]
+    return [*_of_gates(verdicts, "unfit"), *out, *speed, *_of_gates(verdicts, "unknown")]
+
+
+def _out_of_service(drained: Sequence[DrainedWorker]) -> Iterator[Cause]:
+    for group in _grouped(drained, lambda each: (each.by, each.reason)):
+        hosts, first = sorted({each.host for each in group}), group[0]
+        since = min((each.since for each in group if each.since), default=None)
+        workers = ", ".join(sorted({each.worker for each in group}))
+        evidence = f"{workers}: drained by {first.by}{f' since {since}' if since else ''}: {first.reason}"
+        advice = f"Ask {first.by}."
+        if first.by == "hostagent":
+            advice = f"When that is over, run {_command('resume', hosts)}."
+        yield Cause("out", f"{_who(hosts, 'is', 'are')} out of service.", hosts, [evidence], advice)
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:

@@ -19,7 +19,7 @@ from .overview import overview
 from .page import Cell, Section, folded, joined, page, table, text
 from .plots import HistoryPlots, Mark, hosts_plot, mark
 
-_TONES = {"unfit": "bad", "flagged": "flagged", "unknown": "dim", "fit": ""}
+_TONES = {"unfit": "bad", "out": "dim", "flagged": "flagged", "unknown": "dim", "fit": ""}
 _OPEN_CASES = 6
 # A change is marked in a group's history if this share of its hosts had it.
 _COMMON = 0.25

@@ -16,7 +16,7 @@ from .heat_map import show_heat_maps
 _MOST_ROWS = 60
 _MOST_COLUMNS = 6
 _MOST_CHANGES = 10
-_COLOURS = {"unfit": "red", "flagged": "yellow", "unknown": "cyan"}
+_COLOURS = {"unfit": "red", "out": "yellow", "flagged": "yellow", "unknown": "cyan"}
 
 
 def show_fleet(terminal: Terminal, report: FleetReport, chosen: Collection[str] = ()) -> None:

@@ -109,7 +109,7 @@ def show_fleet_status(terminal: Terminal, outcomes: Sequence[HostOutcome]) -> No
         with _tolerating_nonsense(terminal, outcome):
             for key, colour in ("error", "red"), ("warning", "yellow"):
                 if said := (outcome.answers["last_run"] or {}).get(key):
-                    terminal.say(f"{outcome.host}: {said}", colour)
+                    terminal.say(f"{outcome.host}: its last run said, at the time: {said}", colour)
             for reason in (outcome.answers.get("standing") or {}).get("reasons", ()):
                 terminal.say(f"{outcome.host}: {reason}", "red")
             for line, colour in _of_gate(outcome):
@@ -182,7 +182,7 @@ def show_status(terminal: Terminal, outcome: HostOutcome) -> None:
         steps = f" ({_counted(run['counts'])})" if run["counts"] else ""
         terminal.say(f"Last run: {run['status']}{steps}; {configuration(run)}, started {run['started']} by {run['by']}")
         if run["error"]:
-            terminal.say(run["error"], "red")
+            terminal.say(f"That run said, at the time: {run['error']}", "red")
         if run.get("rebooting"):
             terminal.say("It ended in a reboot, and the steps after that have not run.", "yellow")
         if run.get("warning"):
@@ -204,4 +204,6 @@ def show_status(terminal: Terminal, outcome: HostOutcome) -> None:
         under_way = " A run is under way." if standing["running"] else ""
         colour = "green" if standing["state"] == "passing" else "red"
         state = f"Standing: {standing['state']}{':' if standing['reasons'] else '.'}"
+        if (health or {}).get("verdict") == "unfit" and standing["state"] == "passing":
+            state, colour = "The `benchmark` step has no fault of its own, and the host is still unfit.", "yellow"
         terminal.say(" ".join([state, *standing["reasons"]]) + under_way, colour)

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from hostagent import Change, Failure, Host
+from hostagent.system import processes
+from hostagent.system.sshd import SshdSettings
 
 from ...absent import Absent
-from . import keys, processes, sudo_rules, tools
-from .login import Login
+from . import sudo_rules, tools
 
 _STARTERS = "/var/spool/cron/crontabs", "/var/spool/cron", "/var/lib/systemd/linger"
+_FIRST_SUBORDINATE_ID = 100_000
 _AT_JOBS = "/var/spool/cron/atjobs", "/var/spool/at"
 
 
@@ -32,8 +34,9 @@ class Departure:
             self._refuse(account)
             known = {"uid": account.pw_uid, "home": account.pw_dir}
         home = self._own_home(known) if known else None
-        for path in (f"{home}/{file}" for file in keys.FILES if account and home):
-            if self._is_there(path):
+        for path in SshdSettings.of(name).own_key_files(account, home or "") if account else ():
+            is_theirs = home or not (known and Path(path).is_relative_to(known["home"]))
+            if is_theirs and self._is_there(path):
                 yield Change(f"remove {path}", partial(host.files.remove, path))
         yield from sudo_rules.removal(host, name)
         if known and (account or not known.get("ended")):
@@ -43,16 +46,38 @@ class Departure:
         elif groups := tools.groups_of(host, name):
             yield Change(f"take {name} out of {', '.join(groups)}", partial(tools.leave, host, name, groups))
         if known and self.remove_home:
-            for path in filter(None, (home, f"/var/mail/{name}")):
-                yield from Absent(path=path, recursive=True).changes(host)
-        if known and os.path.isdir(known["home"]) and (not home if self.remove_home else account):
-            why = f", because it is not {name}'s alone" if self.remove_home else ""
-            host.note(f"{known['home']} stays{why}")
+            yield from self._home_removal(known, home)
+            yield from Absent(path=f"/var/mail/{name}", recursive=True).changes(host)
+        elif account and os.path.isdir(account.pw_dir):
+            host.note(f"{account.pw_dir} stays")
+
+    def _home_removal(self, known: dict[str, Any], home: str | None) -> Iterator[Change]:
+        if not os.path.isdir(known["home"]):
+            return
+        if not home:
+            why = f"it is not {self.name}'s alone"
+        elif mounts := [each.path for each in self.host.mounts() if Path(each.path).is_relative_to(home)]:
+            why = f"{mounts[0]} is a mount point"
+        elif other := self._file_of_another(home, known["uid"]):
+            why = f"it is not {self.name}'s alone: {other} is another user's"
+        else:
+            yield from Absent(path=home, recursive=True).changes(self.host)
+            return
+        self.host.note(f"{known['home']} stays, because {why}")
+
+    def _file_of_another(self, home: str, uid: int) -> str:
+        """sudo and containers leave files of root's, and of subordinate ids, in a home that is plainly the user's."""
+        own = ["-uid", str(uid)]
+        if os.path.basename(home) == self.name:
+            own += ["-o", "-uid", "0"]
+            own += ["-o", "-uid", f"+{_FIRST_SUBORDINATE_ID - 1}", "-nouser"]
+        search = ["find", home, "-xdev", "!", "(", *own, ")", "-print", "-quit"]
+        return self.host.run(search, timeout=3600).stdout.strip()
 
     def _refuse(self, account: pwd.struct_passwd) -> None:
         if account.pw_uid == 0:
             raise Failure(f"{self.name} has the uid 0, and is never removed.", "Check the name.")
-        Login(self.host, self.name).refuse("removing the account")
+        self.host.login.refuse(self.name, "removing the account")
         if self.name not in tools.table(self.host, "passwd"):
             raise Failure(
                 f"{self.name} is not in /etc/passwd.", "Remove the account where it is kept, such as in LDAP."

@@ -48,12 +48,14 @@ class _Member:
 
 class _CheckedHeader(tarfile.TarInfo):
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_CheckedHeader":
-        """tarfile takes a cut or damaged header for the archive's end."""
+    def fromtarfile(cls, archive: tarfile.TarFile) -> "_CheckedHeader":
+        """tarfile takes a missing, cut or damaged header for the archive's end. Only a block of zeros is that."""
         try:
-            return super().frombuf(buf, encoding, errors)
+            return super().fromtarfile(archive)
         except tarfile.HeaderError as error:
-            raise (tarfile.ReadError(error) if any(buf) else error) from None
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(error) from None
 
 
 def unpack(host: Host, archive: IO[bytes], folder: str, strip: int, owner: tuple[int, int] | None) -> list[str]:

@@ -66,7 +66,7 @@ def validate(host: Host, command: str, path: str, draft: str) -> None:
     if head[-1:] in ("'", '"') and tail[:1] == head[-1]:  # quotes around %s would undo ours
         head, tail = head[:-1], tail[1:]
     quoted = shlex.quote(draft)
-    verdict = host.run(f"{head}{quoted}{tail}" if found else f"{command} {quoted}", check=False)
+    verdict = host.run(f"{head}{quoted}{tail}" if found else f"{command} {quoted}", check=False, as_typed=True)
     if not verdict.ok:
         raise Failure(
             f"`{command}` refused the new {path}:\n{verdict.tail() or f'exit code {verdict.code}'}",

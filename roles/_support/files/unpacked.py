@@ -11,6 +11,8 @@ from typing import Any
 
 from hostagent import Host
 
+from .links import is_behind_a_link
+
 # How many of an archive's paths are looked for on each run.
 _SAMPLED = 200
 _MOST_ARCHIVES = 50
@@ -69,6 +71,7 @@ class Unpacked:
         return {"step": step, "family": hashlib.sha256(unversioned.encode()).hexdigest()[:16]}
 
     def _remove(self, stale: _Manifest) -> None:
+        stale = {name: mark for name, mark in stale.items() if not is_behind_a_link(self.folder, name)}
         marks = {name: self._mark(name) for name in stale}
         unedited = [name for name in stale if marks[name] and marks[name] == stale[name]]
         for name in unedited:

@@ -32,3 +32,8 @@ def check_login(url: str) -> None:
 def shown(url: str) -> str:
     """Without its login or query, either of which may be a credential."""
     return re.sub(r"(?<=://)[^/]*@|\?.*", "", url)
+
+
+def is_open_to_the_network(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme == "http" and not re.fullmatch(r"localhost|127(\.\d+){3}|::1", parts.hostname or "")

@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 import struct
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 from hostagent import Change, CommandFailed, Completed, Missing, Transient
 
+from ..drivers import kernel
 from ..wording import some
 from .dpkg import Database, Name, parse_choices
 from .manager import Manager, raise_if_permanent
@@ -165,13 +167,17 @@ class Apt(Manager):
         listed = map(Name.parse, self.step.remove)
         names = [name for name in listed if (found := self._database.find(name)) and name.accepts(found.version)]
 
-        def purge() -> None:
-            before = self.installed()
-            self.get("purge", "--allow-change-held-packages", *(name.qualified for name in names))
-            if dependents := sorted(before - self.installed() - {name.package for name in names}):
-                self.host.note(f"these depended on what was purged, and went too: {', '.join(dependents)}")
+        if not names:
+            return None
+        command = "purge", "--allow-change-held-packages", *(name.qualified for name in names)
+        going = re.findall(r"(?m)^(?:Purg|Remv) ([^\s:]+)", self.get("--simulate", *command).stdout)
+        return self._removal("purge", command[2:], going, partial(self.get, *command))
 
-        return Change(f"purge {', '.join(name.qualified for name in names)}", purge) if names else None
+    def _owners(self, path: str) -> set[str]:
+        # dpkg may know it by its name from before /bin was merged into /usr/bin.
+        names = {path, real := os.path.realpath(path), real.removeprefix("/usr")}
+        found = self.host.run(["dpkg-query", "--search", *names], check=False).stdout
+        return set(re.findall(r"(?m)^([^\s:,]+)\S*: /", found))
 
     def _install_options(self) -> list[str]:
         return ["--no-remove", "--install-recommends" if self.step.recommends else "--no-install-recommends"]
@@ -218,25 +224,34 @@ class Apt(Manager):
             if not (names := [each.qualified for each in found if each and each.installed and each.status[0] != "h"]):
                 return
             command = ["install", "--only-upgrade", *names]
-        command += self._install_options()
+        command += [*self._install_options(), "--allow-downgrades"]  # which only a pin above 1000 asks for
         said = self.host.retry(partial(self._simulate, command))
         if kept_back := re.search(r"have been kept back:\n((?: .*\n)+)", said):
             self.host.note(f"not upgraded, as held or in need of a removal: {some(kept_back[1].split())}")
         if versions := dict(re.findall(r"(?m)^Inst (\S+) (?:\[\S+\] )?\((\S+)", said)):
-            yield self._upgrade_change(versions, partial(self.get, *command))
+            yield self._upgrade_change(versions, partial(self._upgrade, *command))
+
+    def _upgrade(self, *command: str) -> Completed:
+        """With each version that a step installs pinned, ahead of the host's own pins."""
+        fixed = list(filter(Database(self.host).has, self._fixed_versions()))
+        stanzas = [f"Package: {name.qualified}\nPin: version {name.version}\nPin-Priority: 1000\n" for name in fixed]
+        with tempfile.NamedTemporaryFile("wb", dir="/run", prefix="hostagent-") as preferences:
+            own = kernel.read("/etc/apt/preferences") or ""
+            preferences.write(os.fsencode("\n".join([*stanzas, own])))
+            preferences.flush()
+            return self.get(*[f"-oDir::Etc::Preferences={preferences.name}"] * bool(fixed), *command)
 
     def _simulate(self, command: Sequence[str]) -> str:
         """What apt would do with today's lists. They are fetched into a copy, because `plan` changes nothing."""
-        import tempfile
 
         if self._has_todays_lists():
-            return self.get("--simulate", *command).stdout
+            return self._upgrade("--simulate", *command).stdout
         with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="hostagent-") as folder:
             os.chmod(folder, 0o755)  # apt fetches as a user of its own
             self.host.run(["cp", "-a", "--reflink=auto", "/var/lib/apt/lists", folder])
             Path(folder, "apt.conf").write_text(_ON_A_COPY.format(folder=folder))
             self._fetch_lists(options := f"--config-file={folder}/apt.conf")
-            return self.get(options, "--simulate", *command).stdout
+            return self._upgrade(options, "--simulate", *command).stdout
 
     def _fetch_lists(self, *options: str) -> None:
         accepted = "--allow-releaseinfo-change" + ("" if self.step.accept_release_change else "-suite")

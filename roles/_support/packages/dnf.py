@@ -66,9 +66,9 @@ def parse_listing(text: str) -> list[Rpm]:
     return [Rpm(*row) for row in rows if len(row) == 5 and row[2].isdecimal()]
 
 
-def parse_transaction(text: str) -> dict[str, str]:
-    """The versions that dnf's table would bring in. A long name has a line to itself."""
-    sections = re.findall(r"(?m)^(?:Upgrading|Installing|Downgrading).*:\n((?: .*\n)+)", text)
+def parse_transaction(text: str, verbs: str = "Upgrading|Installing|Downgrading") -> dict[str, str]:
+    """The versions in those sections of dnf's table. A long name has a line to itself."""
+    sections = re.findall(rf"(?m)^(?:{verbs}).*:\n((?: .*\n)+)", text)
     return dict(re.findall(r"(?m)^ (\S+)\s+\S+\s+(\S+)", "".join(sections)))
 
 
@@ -151,7 +151,13 @@ class Dnf(Manager):
 
     def upgrading(self) -> Iterator[Change]:
         names = {rpm.name for name in self.step.upgraded() for rpm in self._named(self._database, name)} - _held()
-        command = "upgrade", f"--setopt=install_weak_deps={self.step.recommends}", *sorted(names)
+        fixed = {name.package for name in self._fixed_versions() if self._named(self._database, name)}
+        names -= fixed
+        options = [
+            f"--setopt=install_weak_deps={self.step.recommends}",
+            *(f"--exclude={name}" for name in sorted(fixed)),
+        ]
+        command = "upgrade", *options, *sorted(names)
         if (names or self.step.upgrade is True) and (versions := self.host.retry(partial(self._simulate, command))):
             yield self._upgrade_change(versions, partial(self._transact, *command))
 
@@ -166,12 +172,16 @@ class Dnf(Manager):
                     )
                 options = [f"--setopt=cachedir={folder}", f"--setopt=system_cachedir={folder}"]
                 self._fetch_lists(*options)
-            try:
-                return parse_transaction(self.run(*command, *options, "--cacheonly", "--assumeno").stdout)
-            except CommandFailed as failure:  # as it does whenever there is something to say no to
-                if "Operation aborted" not in failure.result.stdout + failure.result.stderr:
-                    raise
-                return parse_transaction(failure.result.stdout)
+            return parse_transaction(self._declined(*command, *options, "--cacheonly"))
+
+    def _declined(self, *command: str) -> str:
+        """What dnf would do."""
+        try:
+            return self.run(*command, "--assumeno").stdout
+        except CommandFailed as failure:  # as it does whenever there is something to say no to
+            if "Operation aborted" not in failure.result.stdout + failure.result.stderr:
+                raise
+            return failure.result.stdout
 
     def _repair(self) -> None:
         """rpm lists a package before its scripts have run, and an old version until the new one is whole."""
@@ -187,13 +197,15 @@ class Dnf(Manager):
     def removal(self) -> Change | None:
         unwanted = [rpm for entry in self.step.remove for rpm in self._named(self._database, Name.parse(entry))]
 
-        def remove() -> None:
-            before = set(self._rpms())
-            self.run("remove", "--disablerepo=*", *map(str, unwanted))
-            if dependents := sorted(rpm.name for rpm in before - set(self._rpms()) - set(unwanted)):
-                self.host.note(f"these depended on what was removed, and went too: {', '.join(dependents)}")
+        if not unwanted:
+            return None
+        command = "remove", "--disablerepo=*", *map(str, unwanted)
+        going = parse_transaction(self._declined(*command), "Removing")
+        return self._removal("remove", [rpm.name for rpm in unwanted], going, partial(self.run, *command))
 
-        return Change(f"remove {', '.join(rpm.name for rpm in unwanted)}", remove) if unwanted else None
+    def _owners(self, path: str) -> set[str]:
+        found = self.host.run(["rpm", "--query", f"--queryformat={_FORMAT}", "--file", path], check=False).stdout
+        return {rpm.name for rpm in parse_listing(found)}
 
     def automatic(self) -> Iterator[str]:
         """What the step asks for, and `dnf autoremove` may take."""
@@ -215,7 +227,8 @@ class Dnf(Manager):
         return sorted(names - _held())
 
     def hold(self, names: Sequence[str]) -> None:
-        if not self.host.run(["dnf", "versionlock", "--help"], check=False).stdout.count("versionlock ["):
+        # A plug-in of dnf 4, and part of dnf 5.
+        if not self.host.run(["dnf", *_OPTIONS, "--disablerepo=*", "versionlock", "list"], check=False).ok:
             self.run("install", "dnf-command(versionlock)")
         self.run("versionlock", "add", *names)
 

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,10 +12,12 @@ from weakref import WeakKeyDictionary
 from hostagent import Change, CommandFailed, Completed, Failure, Host, Transient
 
 from ..wording import some
+from .dpkg import Name
 
 if TYPE_CHECKING:
     from ...packages import Packages
 
+_VERSION_CLAIM = "package "
 # The sources that each run has already fetched the lists of.
 _refreshed: WeakKeyDictionary[Host, str] = WeakKeyDictionary()
 
@@ -58,6 +60,33 @@ class Manager:
     def _sources_digest(self) -> str:
         files = (path for pattern in self.sources for path in sorted(Path("/").glob(pattern)))
         return hashlib.sha256(b"\0".join(path.read_bytes() for path in files if path.is_file())).hexdigest()
+
+    def fix_versions(self, names: Iterable[Name]) -> None:
+        """So that no step's `upgrade` undoes them."""
+        for name in names:
+            if name.version:
+                self.host.claim(f"{_VERSION_CLAIM}{name}")
+
+    def _fixed_versions(self) -> list[Name]:
+        claims = sorted(claim for claim in self.host.claims() if claim.startswith(_VERSION_CLAIM))
+        return [Name.parse(claim.removeprefix(_VERSION_CLAIM)) for claim in claims]
+
+    def _owners(self, path: str) -> set[str]:
+        """The packages that hold a file."""
+        raise NotImplementedError
+
+    def _removal(self, verb: str, named: Sequence[str], going: Collection[str], action: Callable[[], object]) -> Change:
+        """`going` has every package that would go, less its architecture."""
+        dependents = sorted(set(going) - {name.partition(":")[0] for name in named})
+        needed = self.host.login.programs()
+        for path in dict.fromkeys([*needed, *filter(None, map(self.host.which, ("sshd", "sudo")))]):
+            # With no login to go by, a way in may go only if the step names it.
+            if lost := sorted(self._owners(path) & set(going if path in needed else dependents)):
+                use = f"{needed[path]}, which the login in use needs" if path in needed else path
+                cause = f"removing {', '.join(named)} would take {lost[0]} away, and with it {use}."
+                raise Failure(cause, "Take it off `remove`.")
+        also = f", and with that {', '.join(dependents)}" if dependents else ""
+        return Change(f"{verb} {', '.join(named)}{also}", action)
 
     def _upgrade_change(self, versions: Mapping[str, str], action: Callable[[], object]) -> Change:
         diff = "".join(f"+{name} {versions[name]}\n" for name in sorted(versions))

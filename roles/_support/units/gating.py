@@ -17,7 +17,8 @@ HEAD = "# Written by hostagent.\n"
 def behind_gate(host: Host, worker: Worker, settings: Settings | None) -> Iterator[Change | Role]:
     door = holds.MAY_WORK if worker.may_restart else holds.CHECKED
     # No After=, since systemd would then hold every check back until a draining worker has stopped.
-    text = f"{HEAD}[Unit]\nConditionPathExists={door}\n"
+    at_boot = "" if worker.may_restart else holds.after_the_run_at_boot(worker.unit)  # or its own drop-in has this
+    text = f"{HEAD}[Unit]\n{at_boot}ConditionPathExists={door}\n"
     yield from drop_in(host, worker.unit, holds.GATE_DROP_IN, text if settings and settings.gates(worker) else None)
 
 

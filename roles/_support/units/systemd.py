@@ -9,10 +9,8 @@ from hostagent import Change, Failure, Host
 from hostagent.health import holds
 
 UNITS = "/etc/systemd/system"
-# A file here means that a run follows each boot, and that workers must wait for it.
-AT_BOOT = "/var/lib/hostagent/at-boot"
 _PROPERTIES = "Id,LoadState,ActiveState,SubState,NeedDaemonReload,Job,Result,NRestarts,Type,InvocationID"
-_PROPERTIES += ",CanReload,ReloadResult"
+_PROPERTIES += ",CanReload,ReloadResult,RemainAfterExit"
 
 
 def from_template(host: Host, template: str, **names: object) -> str:
@@ -20,9 +18,10 @@ def from_template(host: Host, template: str, **names: object) -> str:
     return host.render((Path(__file__).parents[3] / f"systemd/{template}.j2").read_text(), names)
 
 
-def show(host: Host, unit: str) -> dict[str, str]:
-    lines = host.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", unit]).stdout.splitlines()
-    return dict(line.split("=", 1) for line in lines if "=" in line)
+def show(host: Host, unit: str, properties: str = _PROPERTIES) -> dict[str, str]:
+    """Of a property that comes several times, such as ExecStop, the first."""
+    lines = host.run(["systemctl", "show", f"--property={properties}", "--", unit]).stdout.splitlines()
+    return dict(line.split("=", 1) for line in reversed(lines) if "=" in line)
 
 
 def file_state(host: Host, unit: str) -> str:
@@ -47,6 +46,8 @@ def run_job(host: Host, verb: str, unit: str, timeout: float) -> dict[str, str]:
     host.run(["systemctl", verb, "--no-block", "--", unit])
     deadline, pause = time.monotonic() + timeout, 0.01
     while (state := show(host, unit)).get("Job"):
+        if state["ActiveState"] == "deactivating" and holds.is_worker(state["Id"]):
+            deadline = time.monotonic() + timeout  # its jobs take as long as they take
         if time.monotonic() > deadline:
             fix = "`systemctl list-jobs` shows what it waits for."
             raise Failure(f"{unit} did not {verb} within {timeout:g} s.", fix)
@@ -58,6 +59,7 @@ def run_job(host: Host, verb: str, unit: str, timeout: float) -> dict[str, str]:
 def start(host: Host, verb: str, unit: str, timeout: float, stay_up: float) -> None:
     """Start or restart, and see that the unit stays up: systemd reports success as soon as it has forked."""
     holds.drained_mark(unit).unlink(missing_ok=True)
+    admit(host, unit)
     started = run_job(host, verb, unit, timeout)
     has_process = started["Id"].endswith(".service") and started["SubState"] == "running"
     state, deadline = started, time.monotonic() + stay_up * has_process
@@ -70,6 +72,27 @@ def start(host: Host, verb: str, unit: str, timeout: float, stay_up: float) -> N
     if state.get("Type") == "oneshot" and state["Result"] == "success":
         fix = "A oneshot service counts as running only with RemainAfterExit=yes."
     raise Failure(f"{unit} did not stay up ({state['ActiveState']}, {state['Result']}):\n{log_tail(host, unit)}", fix)
+
+
+def stop_soon(host: Host, unit: str) -> None:
+    """It waits only for a worker that has no job."""
+    host.run(["systemctl", "stop", "--no-block", "--", unit], check=False)
+    deadline = time.monotonic() + 10
+    while show(host, unit)["Job"] and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def admit(host: Host, unit: str) -> None:
+    """Let a worker start in this boot. If the run then fails, one that had been waiting for it stops again."""
+
+    def take_back() -> None:
+        holds.admitted_mark(unit).unlink(missing_ok=True)
+        stop_soon(host, unit)
+
+    if holds.is_worker(unit) or holds.is_gated(unit):
+        if holds.awaits_the_run_at_boot(unit) and show(host, unit)["ActiveState"] in ("inactive", "failed"):
+            host.on_failure(take_back)
+        host.files.write(str(holds.admitted_mark(unit)), "", backup=False)
 
 
 def log_tail(host: Host, unit: str, invocation: str = "") -> str:
@@ -110,10 +133,12 @@ def held_back(host: Host, unit: str) -> list[Change] | None:
         host.note(f"{unit} is held, and starts when that ends: {reason}")
 
         def start_later() -> None:
+            admit(host, unit)
             host.files.write(str(mark), reason, backup=False)
             host.on_failure(partial(mark.unlink, missing_ok=True))
 
-        return [] if holds.drain_reason(unit) else [Change(f"have {unit} start later", start_later)]
+        will_start = holds.drain_reason(unit) and not holds.awaits_the_run_at_boot(unit)
+        return [] if will_start else [Change(f"have {unit} start later", start_later)]
     if host.unattended and host.files.read_text(str(mark)) not in (None, holds.UNWANTED):
         host.note(f"{unit} was drained, and stays stopped until `resume`, `provision` or a reboot")
         return []

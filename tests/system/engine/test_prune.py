@@ -5,7 +5,7 @@ import re
 import pytest
 
 from hostagent.testing import step
-from tests import cli, released
+from tests import cli, releases
 from tests.buildbot_master import Master
 from tests.system.cloud_rig import instance
 
@@ -163,7 +163,7 @@ def test_one_configuration_never_prunes_anothers(host):
 
 
 def test_of_what_the_last_release_made_only_hostagents_own_names_are_pruned(host, edit, tmp_path):
-    if not released.check_out("bc090c6", tmp_path):
+    if not releases.check_out("bc090c6", tmp_path):
         pytest.skip("this checkout's history lacks the release")
     both = (
         step("directory", path="/srv/kept") + timer("later") + setting("unknown") + step("tmpfs", path="/srv/unknown")

@@ -162,3 +162,37 @@ def test_revoked_host_keys_are_followed_in_both_forms(host, tmp_path):
         for write in ["cp", key, "revoked"], ["ssh-keygen", "-q", "-k", "-f", "revoked", key]:
             subprocess.run(write, cwd=tmp_path, check=True)
             assert ("is revoked in" in str(host.ask("facts", code=code).host["error"])) == bool(code)
+
+
+@pytest.mark.parametrize("kind", ["ed25519", "rsa"])
+def test_where_ssh_logs_in_with_or_beside_a_certificate_so_does_hostagent(host, tmp_path, kind):
+    def certify(key, *options):
+        subprocess.run(
+            ["ssh-keygen", "-q", "-s", tmp_path / "ca", "-I", "it", "-n", "root", *options, f"{key}.pub"], check=True
+        )
+
+    def both_log_in(settings, env):
+        host.ssh_config.write_text(f"{settings}\n{plain}")
+        subprocess.run(
+            ["ssh", "-F", host.ssh_config, "-oBatchMode=yes", host.name, "true"], check=True, env=os.environ | env
+        )
+        host.provision(TOUCH, env=env)
+
+    host.put("/etc/ssh/ca.pub", keygen(tmp_path / "ca"))
+    host.sh("echo TrustedUserCAKeys /etc/ssh/ca.pub >/etc/ssh/sshd_config.d/ca.conf; systemctl restart ssh")
+    plain = host.ssh_config.read_text()
+    certify(host.key, "-V", "20200101:20200102")
+    both_log_in("", {})
+    plain, agent = plain.replace(f"IdentityFile {host.key}", ""), {"SSH_AUTH_SOCK": str(host.folder / "agent")}
+    keygen(key := tmp_path / "mine", kind=kind), certify(key)
+    with subprocess.Popen(["ssh-agent", "-D", "-a", agent["SSH_AUTH_SOCK"]], stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            subprocess.run(["ssh-add", "-q", key], check=True, env=os.environ | agent)
+            key.unlink()
+            both_log_in(f"IdentityFile {key}-cert.pub", agent)
+            (tmp_path / "mine-cert.pub").rename(tmp_path / "certificate")
+            both_log_in("IdentitiesOnly no", agent)
+            both_log_in(f"IdentityFile {key}.pub\nCertificateFile {tmp_path}/certificate", agent)
+        finally:
+            process.kill()

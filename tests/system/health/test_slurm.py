@@ -1,7 +1,10 @@
 """The gate, on Debian's real Slurm. Each test leaves the node idle."""
 
+import time
+
 import pytest
 
+from hostagent.system import stored
 from hostagent.testing import step
 from tests import cli
 from tests.system.conftest import booting
@@ -128,3 +131,14 @@ def test_slurm_that_a_later_step_starts_on_an_unfit_host_gets_no_job(boot):
     assert state(node).startswith("drain") and node.provision(config).changes == []
     node.sh("sed -i '$a MessageTimeout=1' /etc/slurm/slurm.conf; systemctl stop slurmctld")
     assert "may still be drained" in node.refuses(gate_step(enabled=False))
+
+
+def test_a_node_that_an_admin_drained_is_out_of_service_in_the_report(node, tmp_path):
+    node.sh("scontrol update nodename=n1 state=drain reason='new cable'")
+    node.ask("collect", "--out", tmp_path)
+    report = cli.hostagent("report", tmp_path, "--json")
+    node.sh("scontrol update nodename=n1 state=resume")
+    (drained,) = report.json["drained"]
+    assert (drained["by"], drained["reason"], report.json["states"]["out"]) == ("root", "new cable", [node.name])
+    assert f"drained by root since {drained['since']}: new cable" in " ".join(report.stderr.split())
+    assert abs(time.time() - stored.seconds(drained["since"])) < 600 and "0 of 1 host" in report.stderr

@@ -226,3 +226,21 @@ def test_bootstrap_brings_it_back_and_a_lost_master_does_not_hold_up_a_stop(bot,
     assert bot.ask("drain", "--timeout", "30").host["workers"][0]["state"] == "drained"
     master.start()
     bot.provision(config)
+
+
+def test_a_secret_in_env_reaches_builds_and_not_the_master_and_nothing_is_measured_beside_one(request, tmp_path):
+    with Master(tmp_path, {"bot-2": "pass"}) as master, instance(request.config, {}, name="bot-2") as host:
+        host.put("/root/token", "M4RKED-env-7f3a9c1e", 0o600)
+        env = {"TOKEN": "{{ secrets.token }}", "PLAIN": "shown-to-all"}
+        worker = step("buildbot_worker", basedir="/b", master=master.address, password="pass", env=env)
+        host.provision('[secrets]\ntoken = "file:/root/token"\n' + step("bootstrap") + worker)
+        assert master.build("bot-2", 'set +x; echo "$TOKEN" >/b/got') and host.holds("grep M4RKED-env /b/got")
+        assert "shown-to-all" in master.logs() and "M4RKED" not in master.logs() + str(master.info("bot-2"))
+        assert host.sh("systemctl show -P TimeoutStopUSec hostagent-worker-bot-2") == "infinity"
+        assert "cannot tell" in host.ask("bench", code=1).host["error"]
+
+        # The run at boot and this one must not wait for each other.
+        host.sh("touch /run/reboot-required")
+        with host.following_reboots():
+            patched = host.provision(host.config("", {"patch.toml": step("reboot")}).with_name("patch.toml"), "--drain")
+        assert patched.host["reboots"] == 1 and master.build("bot-2", "true")

@@ -131,9 +131,9 @@ def test_benchmark_tuning(guest):
         TUNING,
         holds="""
             test $(nproc) = 1; grep -F '[never]' /sys/kernel/mm/transparent_hugepage/enabled
-            grep 'HugePages_Total: *4' /proc/meminfo; test $(systemctl is-enabled fstrim.timer) = masked
+            grep 'HugePages_Total: *4' /proc/meminfo; systemctl cat fstrim.service | grep flock
         """,
-        breaks=["echo on > /sys/devices/system/cpu/smt/control", "systemctl unmask fstrim.timer"],
+        breaks=["echo on > /sys/devices/system/cpu/smt/control", "rm /etc/systemd/system/fstrim.service.d/*"],
     )
     assert "no control for the governor" in " ".join(guest.provision(TUNING).notes)
 

@@ -1,13 +1,20 @@
 """With the real ansible-inventory."""
 
 import json
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from hostagent import Failure
 from hostagent.config.ansible import is_inventory
+from hostagent.config.inventory import Inventory
 from hostagent.config.load import Config
 from hostagent.engine.scope import host_scope
+from hostagent.engine.secrets.masking import Mask
+from hostagent.engine.secrets.references import Secrets
 from hostagent.tasks._hosts import HostFlags
 from hostagent.testing import step
 
@@ -143,3 +150,50 @@ def test_a_setting_of_the_connection_is_followed_or_else_named(write, tmp_path):
     config = Config(write(f'inventory = "i"\n{STEP}', files), warnings.append)
     assert config.inventory.hosts["a"].ssh_options == ("-J", "gate") and is_inventory(tmp_path / "capitals")
     assert len(warnings) == 1 and ": ANSIBLE_USER, ansible_become_method." in warnings[0]
+
+
+def test_a_variable_from_the_vault_is_a_secret_like_any_other(write, tmp_path, monkeypatch):
+    def vault(*arguments):
+        argv = [Path(sys.executable).with_name("ansible-vault"), *arguments]
+        return subprocess.run(argv, cwd=tmp_path, input="", capture_output=True, text=True, check=True).stdout
+
+    (tmp_path / "password").write_text("open sesame")
+    monkeypatch.setenv("ANSIBLE_VAULT_PASSWORD_FILE", str(tmp_path / "password"))
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    files = {
+        "hosts": "[bots]\nbot-1\n",
+        "group_vars/bots/vault.yml": 'vault_db: {pin: 4711, key: "M4RKED-file\\n"}\nunused: M4RKED-unused\n',
+        "group_vars/bots/plain.yml": 'db: "{{ vault_db }}"\njobs: 4\n'
+        + vault("encrypt_string", "--name=token", "M4RKED-inline"),
+    }
+    text = 'inventory = "hosts"\n' + step(
+        "file", path="/x", content="{{ vars.db.key }}{{ vars.db.pin + 1 }} {{ vars.token }}"
+    )
+    path = write(text, files)
+    vault("encrypt", "group_vars/bots/vault.yml")
+    config = Config(path)
+    sent = config.for_hosts(config.inventory.select(["bot-1"])).by_host["bot-1"]
+    assert "M4RKED" not in repr(replace(sent, given_secrets={})) and "unused" not in repr(sent)
+    scope = host_scope(sent, secrets=Secrets(sent, str, mask := Mask(), print))
+    assert (rendered := scope.render(sent.steps[0]["params"]["content"])) == "M4RKED-file\n4712 M4RKED-inline"
+    assert "M4RKED" not in mask(rendered)
+    with pytest.raises(Failure, match="is in Ansible Vault, so a startup script or a bundle cannot have it"):
+        config.recipe([], [], for_unlisted=False)
+    path.write_text('inventory = "hosts"\n' + step("file", path="/x", content="{{ vars.jobs }}"))
+    assert "M4RKED" not in repr(Config(path).recipe([], [], for_unlisted=False))
+
+
+@pytest.mark.parametrize(
+    ("text", "hosts"),
+    [
+        ("bot-01\n;bot-02\n", ["bot-01"]),
+        ("; the bots\r\n  ; bot-02\r\nbot-01\r\nbot-03 ;bot-04\r\n", ["bot-01", "bot-03"]),
+        ("bot-01 jobs=4\n;bot-02\nbot-03\n", ["bot-01", "bot-03"]),
+        ("web-[a:c]\n", ["web-a", "web-b", "web-c"]),
+        ("web-[01:05:2]\n", ["web-01", "web-03", "web-05"]),
+        ("bot-01 slots=4\nbot-02;bot-03\n", ["bot-01", "bot-02", "bot-03"]),
+    ],
+)
+def test_an_ini_file_with_no_section(tmp_path, text, hosts):
+    (tmp_path / "hosts.ini").write_bytes(text.encode())
+    assert [each.name for each in HostFlags(hosts=f"@{tmp_path}/hosts.ini").targets(Inventory())] == hosts

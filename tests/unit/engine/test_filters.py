@@ -57,3 +57,49 @@ def test_each_gives_what_ansible_gives(tmp_path):
 def test_a_mistake_is_an_error(expression, said):
     with pytest.raises(Failure, match=said):
         Scope({}).render("{{ " + expression + " }}")
+
+
+TEMPLATE_VARIABLES = {"flags": None, "cache": {"size": 4}, "on": True, "ports": [80, 443], "name": "bot", "half": 0.5}
+TEMPLATES = [
+    "flags: {{ flags }}\n",
+    "{{ flags }}{{ flags | default('x') }}{{ flags | default('x', true) }}\n",
+    "{{ cache.remote.port | default(8080) }} {{ cache['remote']['port'] | d(1) }} {{ nothing.a[0].b | default('n') }}\n",
+    "{{ cache.remote.port is defined }} {{ cache.size is defined }} {{ flags is none }}\n",
+    "{{ on }} {{ ports }} {{ cache }} {{ half }} {{ [flags, on] }} {{ 'a' ~ flags }}\n",
+    "{% for port in ports %}\nlisten {{ port }};\n{% endfor %}\nend\n",
+    "  {% if on %}\n  indented\n  {% endif %}\nend\n",
+    "#jinja2: lstrip_blocks: True\n  {% if on %}\n  indented\n  {% endif %}\nend\n",
+    "#jinja2:trim_blocks: False\n{% if on %}\nkept\n{% endif %}\nend\n",
+    "{# a comment #}\nafter {{ name }}\n\n\n",
+    "no line end {{ name }}",
+    "{% if on %}ends in a tag{% endif %}\n",
+    "{% for port in ports %}\n{{ port }}\n{% endfor %}\n",
+    "{% macro m(x) %}<{{ x }}>{% endmacro %}\n{{ m(flags) }}{% set block %}{{ flags }}{% endset %}[{{ block }}]\n",
+    "{{ name if flags }}|{{ flags | ternary('y', 'n', 'null') }}|{{ name | regex_search('z') }}\n",
+    "{{ ports | join(',') }} {{ ports | map('string') | list }} {{ ports | map('int') }} {{ cache.keys() | list }}\n",
+    "{% for key, value in cache.items() %}{{ key }}={{ value }}{% endfor %} {{ name | quote }} {{ flags | quote }}\n",
+    "{{ flags | to_json }} {{ flags | string }} {{ on | lower }} {{ 7 / 2 }} {{ '%03d' | format(7) }}\n",
+    "crlf {{ name }}\r\n{% if on %}\r\nnext\r\n{% endif %}\r\n",
+]
+
+
+def test_each_template_gives_what_ansible_writes(tmp_path):
+    for number, text in enumerate(TEMPLATES):
+        (tmp_path / f"{number}.j2").write_bytes(text.encode())
+    task = {
+        "set_fact": {"text{{ item }}": "{{ lookup('template', item ~ '.j2') }}"},
+        "loop": list(range(len(TEMPLATES))),
+    }
+    shown = {"debug": {"msg": [f"{{{{ text{number} }}}}" for number in range(len(TEMPLATES))]}}
+    play = {"hosts": "localhost", "gather_facts": False, "vars": TEMPLATE_VARIABLES, "tasks": [task, shown]}
+    (tmp_path / "play.yml").write_text(json.dumps([play]))
+    argv, environment = (
+        [Path(sys.executable).with_name("ansible-playbook"), "play.yml"],
+        {"HOME": str(tmp_path), "LC_ALL": "C.UTF-8"},
+    )
+    said = subprocess.run(argv, cwd=tmp_path, env=environment, input="", capture_output=True, text=True)
+    assert said.returncode == 0, said.stdout + said.stderr
+    theirs = json.JSONDecoder().raw_decode(said.stdout.rpartition("=> ")[2])[0]["msg"]
+    scope = Scope({}).with_variables(TEMPLATE_VARIABLES)
+    ours = [scope.render_text("{% ansible %}\n" + text) for text in TEMPLATES]
+    assert [(text, one, other) for text, one, other in zip(TEMPLATES, ours, theirs, strict=True) if one != other] == []

@@ -7,7 +7,7 @@ import pytest
 
 from hostagent.base.errors import Failure
 from hostagent.health import expectations
-from hostagent.health.hardware import Hardware, file_systems, infiniband, kernel_log, machine, nvme
+from hostagent.health.hardware import Hardware, file_systems, infiniband, kernel_log, machine, nvme, raid
 from hostagent.system.commands import Completed
 from hostagent.system.facts import Facts
 from hostagent.system.mounts import Mount
@@ -32,7 +32,9 @@ def troubles(check):
 
 @pytest.fixture
 def log(tree, monkeypatch):
-    monkeypatch.setattr(kernel_log, "_BLOCK", tree({"sda/size": 1, "nvme0n1/size": 1, "dm-0/size": 1, "loop0/size": 1}))
+    monkeypatch.setattr(
+        kernel_log, "_BLOCK", tree({"sda/size": 1, "nvme0n1/size": 1, "dm-0/size": 1, "loop0/size": 1, "md0/size": 1})
+    )
     check = kernel_log.KernelLog(Facts(), "/")
 
     def log(*lines, first=0):
@@ -51,9 +53,42 @@ def xid(code):
     ("line", "found"),
     [
         (xid(79), [("xid", "fail", "reboot")]),
-        *((xid(code), [("xid", "fail", "reset")]) for code in (48, 62, 64, 74, 95, 109, 119, 120, 140)),
+        *((xid(code), [("xid", "fail", "reset")]) for code in (46, 48, 62, 64, 74, 95, 109, 119, 120, 140, 155, 158)),
         *((xid(code), []) for code in (13, 31, 32, 43, 94)),
         (f"a.out[7]: segfault at 0 in {xid(79)}", []),
+        (xid(151), [("xid", "fail", "reboot")]),
+        ("NVRM: Xid (PCI:0000:3b:00 GPU-I:05): 79, pid=1, GPU has fallen off the bus.", [("xid", "fail", "reboot")]),
+        ("NVRM: Xid (PCI:0000:3b:00 GPU-I:05 GPU-CI:00): 48, pid=1", [("xid", "fail", "reset")]),
+        *(
+            (f"NVRM: Xid (PCI:0018:01:00): {code}, NETIR_LINK_EVT  Fatal   XC0 i0 Link 08", [("xid", "fail", "reset")])
+            for code in range(144, 151)
+        ),
+        ("NVRM: Xid (PCI:0018:01:00): 145, RLW_RXPIPE Nonfatal XC0 i0 Link 00", [("xid", "warn", "none")]),
+        (
+            "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 30 LTSSM Fault Up",
+            [("xid", "fail", "reboot")],
+        ),
+        (
+            "nvidia-nvswitch3: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 32 egress non-posted PRIV error",
+            [("xid", "warn", "none")],
+        ),
+        ("NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x23:0x65:1426)", [("xid", "fail", "reboot")]),
+        ("NVRM: RmInitAdapter failed! (0x26:0xffff:1190)", [("xid", "fail", "reboot")]),
+        ("NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.", [("xid", "fail", "reboot")]),
+        *(
+            (line, [("io_errors", "fail", "replace")])
+            for line in (
+                "XFS (dm-0): Metadata corruption detected at xfs_inode_buf_verify+0x14d/0x160 [xfs], xfs_inode block 0x80",
+                "XFS (sda): Metadata CRC error detected at xfs_agf_read_verify+0x5e/0x110 [xfs], xfs_agf block 0x1",
+                "BTRFS error (device sda): bdev /dev/sda errs: wr 1, rd 0, flush 0, corrupt 0, gen 0",
+                "BTRFS: error (device sda: state A) in btrfs_commit_transaction:2460: errno=-5 IO failure",
+                "BTRFS warning (device sda): csum failed root 5 ino 257 off 0 csum 0x1 expected csum 0x2 mirror 1",
+                "md/raid1:md0: Disk failure on sdb1, disabling device.",
+                "md/raid:md0: Disk failure on sdb1, disabling device.",
+            )
+        ),
+        ("BTRFS info (device sda): using free space tree", []),
+        ("XFS (loop0): Metadata corruption detected at xfs_inode_buf_verify", []),
         (xid(63), [("xid", "warn", "none")]),
         ("I/O error, dev sda, sector 2048 op 0x1:(WRITE) flags 0x0", [("io_errors", "fail", "replace")]),
         (
@@ -148,7 +183,7 @@ def test_infiniband_goes_by_rises_and_leaves_an_uncabled_port_alone(tree, monkey
 
     port("mlx5_0", {"state": "4: ACTIVE", "counters/link_downed": 2, "counters/symbol_error": 5000})
     monkeypatch.setattr(infiniband, "_ADAPTERS", port("mlx5_1", {"state": "1: DOWN", "counters/link_downed": 0}))
-    assert troubles(check := infiniband.Infiniband(Facts(), "/")) == [] and check.found == {"infiniband": 1}
+    assert troubles(check := infiniband.Infiniband(Facts(), "/")) == [] and check.found["infiniband"] == 1
     port("mlx5_0", change)
     assert troubles(check) == [("infiniband_links", "fail", "none")] * fails
 
@@ -202,3 +237,46 @@ def test_a_part_that_the_host_had_is_missed():
     most, now = {}, {"gpus": 7, "cpus": 96, "memory": 511 * GIB, "nvme": 3}
     assert list(expectations.losses(most, {"gpus": 8, "cpus": 192, "memory": 512 * GIB, "nvme": 2}, {})) == []
     assert [(each.name, each.status) for each in expectations.losses(most, now, {"cpus": 96})] == [("gpus", "warn")]
+
+
+@pytest.fixture
+def ports(tree, monkeypatch, tmp_path):
+    monkeypatch.setattr(infiniband, "_ADAPTERS", tmp_path)
+
+    def port(name, *, rate=400, layer="InfiniBand", state="4: ACTIVE", **of_adapter):
+        files = {"ports/1/link_layer": layer, "ports/1/state": state, "ports/1/rate": f"{rate} Gb/sec (4X NDR)"}
+        tree({f"{name}/{key}": text for key, text in (files | of_adapter).items()})
+
+    return port
+
+
+def test_a_port_is_slow_beside_its_twins_or_its_own_past(ports):
+    slow = [("infiniband_links", "fail", "none")]
+    for number in range(3):
+        ports(f"mlx5_{number}")
+    ports("mlx5_8", rate=200, board_id="another model")
+    assert troubles(check := infiniband.Infiniband(Facts(), "/")) == []
+    ports("mlx5_8", rate=100)
+    assert troubles(check) == slow and troubles(infiniband.Infiniband(Facts(), "/")) == []
+    ports("mlx5_2", rate=200)
+    assert troubles(infiniband.Infiniband(Facts(), "/")) == slow
+    assert troubles(check := infiniband.Infiniband(Facts(), "/", {"infiniband_rate": 400})) == []
+    assert next(expectations.judge(check.expect, check.found)).status == "fail"
+
+
+def test_a_roce_port_is_judged_and_a_b200s_management_ports_are_left_out(ports):
+    ports("mlx5_0")
+    ports("mlx5_1", rate=100, **{"device/vpd": "V0SMDL=SW_MNG"})
+    ports("mlx5_2", layer="Ethernet", state="1: DOWN", **{"device/net/eth2/carrier_up_count": 0})
+    assert troubles(check := infiniband.Infiniband(Facts(), "/")) == [] and check.found["infiniband"] == 1
+    ports("mlx5_2", layer="Ethernet", state="1: DOWN", **{"device/net/eth2/carrier_up_count": 1})
+    assert troubles(check) == [("infiniband_links", "fail", "none")]
+
+
+@pytest.mark.parametrize(
+    ("degraded", "action", "found"),
+    [(0, "idle", []), (1, "idle", [("raid", "fail", "replace")]), (1, "recover", [("raid", "warn", "none")])],
+)
+def test_an_array_that_lacks_a_disk(tree, monkeypatch, degraded, action, found):
+    monkeypatch.setattr(raid, "_BLOCK", tree({"md0/md/degraded": degraded, "md0/md/sync_action": action}))
+    assert troubles(raid.Raid(Facts(), "/")) == found

@@ -5,6 +5,9 @@ import psutil
 import pytest
 
 from hostagent.health import isolation
+from hostagent.health.quick import quick_look
+from hostagent.health.settings import Settings
+from hostagent.health.workers._stop import has_job
 from hostagent.system import commands
 
 
@@ -27,7 +30,7 @@ def has_ended(pid):
 
 def test_a_hang_and_a_crash_cost_no_other_check_and_keep_what_was_said(tmp_path):
     def command():
-        yield commands.run_script(f"echo $$ >{tmp_path}/pid; exec sleep 600", 600)
+        yield commands.run(f"echo $$ >{tmp_path}/pid; exec sleep 600", timeout=600)
 
     works = {"fine": lambda: [1, 2], "hangs": hangs, "dies": lambda: os.kill(os.getpid(), 9), "command": command}
     said = isolation.run_apart(works, 3)
@@ -66,3 +69,39 @@ def test_children_that_cannot_be_killed_do_not_pile_up(monkeypatch):
         os.kill(pid, 9)
         os.waitpid(pid, 0)
     assert isolation.run_apart({"gpu": lambda: [1]}, 60)["gpu"].values == [1]
+
+
+def test_a_thousand_commands_each_get_their_own_time():
+    scripts = {f"c{number}": "true" for number in range(999)} | {"last": "false"}
+    health = quick_look(Settings(commands=scripts), {})
+    said = {each.name: each.status for each in health.checks if each.name in scripts}
+    assert said == dict.fromkeys(scripts, "ok") | {"last": "fail"}
+
+
+@pytest.mark.parametrize("script", ["yes | grep -q y", "false; true", "! pgrep -f 'its own [w]ords, its own words'"])
+def test_a_command_exits_as_it_does_by_hand(script):
+    assert [each.status for each in quick_look(Settings(commands={"it": script}), {}).checks if each.name == "it"] == [
+        "ok"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("busy", "answer"),
+    [
+        ("yes | grep -q y", True),
+        ("false; true", True),
+        ("true && exit 0", True),
+        ("echo | grep -q y  # a comment", False),
+        ("ls /no/such/*.job", False),
+        ("no-such-program", None),
+        ("no-such-program | grep -q job", None),
+        ("/etc/passwd | grep -q job", None),
+        ('test -n "$(no-such-program)"', None),
+        ("if then", None),
+        ("kill -9 $$", None),
+        ("sleep 60", None),
+        ('test "$HOSTAGENT_PIDS" = 7,11', True),
+    ],
+)
+def test_busy_is_idle_only_if_it_ran_and_said_no(busy, answer):
+    assert has_job(busy, [11, 7], 1 if "sleep" in busy else 60) is answer

@@ -1,4 +1,4 @@
-"""Whose processes run here."""
+"""The processes that run here."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from hostagent import Failure
+from ..base.errors import Failure
 
 _GRACE_SECONDS, _MOST_SECONDS = 5, 30
 
@@ -34,6 +34,10 @@ def _read(pid: int) -> Process | None:
     return Process(pid, int(status["PPid"]), status["Name"], int(status["Uid"].split()[0]), depth)
 
 
+def everyone() -> list[Process]:
+    return list(filter(None, (_read(int(name)) for name in os.listdir("/proc") if name.isdecimal())))
+
+
 def ancestors() -> list[Process]:
     found, pid = [], os.getppid()
     while process := _read(pid):
@@ -44,9 +48,9 @@ def ancestors() -> list[Process]:
 
 def of_user(uid: int) -> set[int]:
     """With what they started, such as a root shell. In a container the same number is somebody else."""
-    everyone = list(filter(None, (_read(int(name)) for name in os.listdir("/proc") if name.isdecimal())))
-    found = {process.pid for process in everyone if process.uid == uid and not process.depth_of_containers}
-    while children := {process.pid for process in everyone if process.parent in found} - found:
+    running = everyone()
+    found = {process.pid for process in running if process.uid == uid and not process.depth_of_containers}
+    while children := {process.pid for process in running if process.parent in found} - found:
         found |= children
     return found
 
