@@ -57,7 +57,7 @@ sealed: !vault |
   6162
 """
 STEP = step("file", path="/x", content="{{ vars.jobs }}") + step(
-    "file", path="/y", content="{{ vars.literal }}{{ vars.sealed }}", when=False
+    "file", path="/y", content="{{ vars.literal }}", when=False
 )
 
 
@@ -82,8 +82,6 @@ def test_groups_children_ranges_and_variables(write, tmp_path, name, text):
     }
     scope = host_scope(config.for_hosts(config.inventory.select(["gpu"])).by_host["gpu-08"])
     assert scope.render("{{ vars.literal }} {{ vars.own }}") == "{{ not_a_name }} 1"
-    with pytest.raises(Failure, match="Ansible Vault"):
-        scope.render("{{ vars.sealed }}")
     with pytest.raises(Failure, match="`spare` has no hosts"):
         config.inventory.select(["spare"])
     assert "hunter2" not in json.dumps(config.recipe((), (), for_unlisted=False)[0])

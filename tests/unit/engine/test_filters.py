@@ -86,12 +86,8 @@ TEMPLATES = [
 def test_each_template_gives_what_ansible_writes(tmp_path):
     for number, text in enumerate(TEMPLATES):
         (tmp_path / f"{number}.j2").write_bytes(text.encode())
-    task = {
-        "set_fact": {"text{{ item }}": "{{ lookup('template', item ~ '.j2') }}"},
-        "loop": list(range(len(TEMPLATES))),
-    }
-    shown = {"debug": {"msg": [f"{{{{ text{number} }}}}" for number in range(len(TEMPLATES))]}}
-    play = {"hosts": "localhost", "gather_facts": False, "vars": TEMPLATE_VARIABLES, "tasks": [task, shown]}
+    shown = {"debug": {"msg": [f"{{{{ lookup('template', '{number}.j2') }}}}" for number in range(len(TEMPLATES))]}}
+    play = {"hosts": "localhost", "gather_facts": False, "vars": TEMPLATE_VARIABLES, "tasks": [shown]}
     (tmp_path / "play.yml").write_text(json.dumps([play]))
     argv, environment = (
         [Path(sys.executable).with_name("ansible-playbook"), "play.yml"],
