@@ -131,7 +131,9 @@ class BuildbotWorker(Role):
         private = [key for key, value in self.env.items() if host.secrets.masked(value) != value]
         literals = {key: ascii(value) for key, value in values.items()}
         tac = systemd.from_template(host, "buildbot.tac", private=private, **literals)
-        yield Watched(File(path=f"{self.basedir}/buildbot.tac", content=tac, owner=self.user, mode=0o600))
+        tac_file = File(path=f"{self.basedir}/buildbot.tac", content=tac, owner=self.user, mode=0o600)
+        before = None if host.files.link_target(tac_file.path) else host.files.read_text(tac_file.path)
+        yield tac_file if _settings_in(before or "") == _settings_in(tac) else Watched(tac_file)
         own = [self.info] if isinstance(self.info, str) else self.info
         # The master shows these on its web pages.
         lines = [host.secrets.masked(line.rstrip()) for line in own]
@@ -207,6 +209,11 @@ class BuildbotWorker(Role):
 def _of_the_process(unit_text: str) -> list[str]:
     """When a unit may start, and how it stops, can change with no restart."""
     return [line for line in unit_text.splitlines() if not line.startswith(("#", "Condition", "Kill", "TimeoutStop"))]
+
+
+def _settings_in(tac: str) -> list[str]:
+    """A new release's code can wait for the worker's next start."""
+    return re.findall(r"(?m)^\w+ = .*", tac)
 
 
 def _environment_file(unit: str) -> str:

@@ -32,6 +32,7 @@ def _tuning() -> dict[str, str | None]:
     no_turbo, boost = read_line(_CPUS / "intel_pstate/no_turbo"), read_line(_CPUS / "cpufreq/boost")
     huge_pages = read_line("/sys/kernel/mm/transparent_hugepage/enabled").partition("[")[2].partition("]")[0]
     masked = (path.stem for path in Path("/etc/systemd/system").glob("*.timer") if os.path.realpath(path) == os.devnull)
+    paused = (path.parent.name.partition(".")[0] for path in Path("/etc/systemd/system").glob("*/hostagent-quiet.conf"))
     return {
         "governor": read_line(_CPUS / "cpu0/cpufreq/scaling_governor") or None,
         "turbo": {"0": "on", "1": "off"}.get(no_turbo) or {"0": "off", "1": "on"}.get(boost),
@@ -39,6 +40,7 @@ def _tuning() -> dict[str, str | None]:
         "huge_pages": huge_pages or None,
         "reserved_huge_pages": read_line("/proc/sys/vm/nr_hugepages") or None,
         "masked_timers": " ".join(sorted(masked)) or None,
+        "paused_timers": " ".join(sorted(paused)) or None,
     }
 
 

@@ -76,6 +76,8 @@ class _Environment(jinja2.Environment):
 
 
 def _quote(value: object) -> str:
+    if value is None:
+        return "''"
     return shlex.join(map(str, value)) if isinstance(value, list | tuple) else shlex.quote(str(value))
 
 
@@ -114,8 +116,17 @@ def _keeping_secrets(function: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
+def _listed(value: object) -> object:
+    """Or `map` and `select` would print as "<generator object>"."""
+    return list(value) if isinstance(value, Iterator) else value
+
+
 _ENVIRONMENT = _Environment(
-    undefined=_Undefined, keep_trailing_newline=True, comment_start_string="\0{#", comment_end_string="#}\0"
+    undefined=_Undefined,
+    finalize=_listed,
+    keep_trailing_newline=True,
+    comment_start_string="\0{#",
+    comment_end_string="#}\0",
 )
 _ENVIRONMENT.filters.update(filters.FILTERS, quote=_quote, _number=Number, _counted=_counted, _included=_included)
 _ENVIRONMENT.filters.update({name: _keeping_secrets(filters.FILTERS[name]) for name in filters.EXTRACTING})
@@ -221,13 +232,21 @@ def _globs(node: nodes.Node | None) -> list[str]:
     return ["*"]
 
 
+def _with_line_ends_of(template: str, rendered: str) -> str:
+    """Ansible gives back the line ends that a template's last tag trimmed."""
+    wanted = len(template) - len(template.rstrip("\n"))
+    kept = len(rendered) - len(rendered.rstrip("\n"))
+    return rendered + "\n" * (wanted - kept)
+
+
 def render(text: str, names: Mapping[str, Any], typed: bool) -> Any:
     template, single, _ = _compile(text, typed)
     names = {**names, "_turns": [0], "_ansible": is_for_ansible(text)}
     try:
         if single:
             return filters.plain(vars(template.make_module(names))["value"])
-        return template.render(names).replace(_HIDDEN_RETURN, "\r")
+        rendered = template.render(names).replace(_HIDDEN_RETURN, "\r")
+        return _with_line_ends_of(text, rendered) if is_for_ansible(text) else rendered
     except jinja2.UndefinedError as error:
         raise Failure(f"in {show(text)}, {error.message}") from None
     except _MISTAKES as error:

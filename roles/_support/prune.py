@@ -128,6 +128,9 @@ def _by_step(leftovers: Iterable[Leftover]) -> list[list[Leftover]]:
 def _remove(host: Host, leftovers: Iterable[Leftover]) -> None:
     for each in leftovers:
         host.files.remove(each.path)
+        folder = os.path.dirname(each.path)
+        if folder.startswith(f"{UNITS}/hostagent-") and not os.listdir(folder):
+            host.files.remove(folder)
 
 
 def _is_there(host: Host, leftover: Leftover) -> bool:

@@ -136,3 +136,11 @@ def test_a_state_folder_of_format_1_still_opens(lab):
     state = lab.journal.with_name("experiment.json")
     state.write_text(json.dumps(json.loads(state.read_text()) | {"schema": 2}))
     assert "newer hostagent" in lab("status", code=1)["error"]
+
+
+def test_jobs_run_again_when_their_script_is_edited(lab):
+    (script := lab.folder / "job.sh").write_text("echo old >>started")
+    lab.write("", command="sh job.sh")("run")
+    lab("run")
+    script.write_text("echo new >>started")
+    assert lab("run")["counts"] == {"succeeded": 1} and (lab.folder / "started").read_text() == "old\nnew\n"

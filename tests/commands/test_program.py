@@ -79,3 +79,12 @@ def test_a_team_adds_the_tasks_to_its_own_file(tmp_path):
 )
 def test_an_unknown_command_or_flag_gets_the_nearest(arguments, said):
     assert said in hostagent(*arguments, code=1).stderr
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["--list"], ["provision", "--help"], ["roles"]])
+def test_a_reader_that_has_left_is_no_error(arguments):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run([sys.executable, "-m", "hostagent", *arguments], stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert done.stderr == b""

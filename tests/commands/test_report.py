@@ -196,3 +196,9 @@ def test_the_page_in_a_browser(tmp_path, window):
         "foreign": 0,
         "overflows": False,
     }
+
+
+def test_a_dry_run_writes_nothing(tmp_path):
+    (tmp_path / "r.json").write_text(json.dumps(SAMPLE))
+    said = hostagent("--dry", "report", "r.json", "--html", "r.html", "--csv", "r.csv", cwd=tmp_path, code=None)
+    assert "Would write r.html" in said.stdout and os.listdir(tmp_path) == ["r.json"]

@@ -85,3 +85,10 @@ def test_a_bad_key_never_gives_something_unsigned(write, tmp_path, words, said):
     write(STEP, {"a": "text"})
     run = cli.hostagent(words[0], "--out", "out", *words[1:], code=1, cwd=tmp_path)
     assert said in run.stderr and not (tmp_path / "out").exists()
+
+
+def test_a_users_role_may_have_any_name(write, tmp_path):
+    role = "import dataclasses, hostagent\n@dataclasses.dataclass(frozen=True, kw_only=True)\nclass Mine(hostagent.Role):\n    'Do nothing.'\n    def changes(self, host): return []\n"
+    steps = '[[step]]\nrole = "health"\n[[step]]\nrole = "user"\nname = "bot"\n'
+    write(steps, {"roles/health.py": role, "roles/_support.py": "HELPER = 1\n"})
+    shellcheck(cli.hostagent("startup-script", "--cloud", "gce", cwd=tmp_path).stdout)

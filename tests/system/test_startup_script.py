@@ -41,6 +41,7 @@ class Note(Role):
 def config(tmp_path):
     (tmp_path / "roles").mkdir()
     (tmp_path / "roles/note.py").write_text(ROLE)
+    (tmp_path / "roles/_support.py").write_text("# The built-in roles have a package of this name.\n")
     (tmp_path / "hostagent.toml").write_text(CONFIG)
     return tmp_path / "hostagent.toml"
 

@@ -28,10 +28,10 @@ include = "preset:buildbot-worker"
 """
 
 
-@pytest.fixture(scope="module", params=["bc090c6"])
+@pytest.fixture(scope="module", params=releases.COMMITS)
 def release(request, tmp_path_factory):
     """The environment in which `hostagent` is that release."""
-    if not releases.check_out(request.param, folder := tmp_path_factory.mktemp("release")):
+    if not releases.check_out(releases.COMMITS[request.param], folder := tmp_path_factory.mktemp("release")):
         pytest.skip(f"this checkout's history lacks {request.param}")
     return {"PYTHONPATH": str(folder)}
 
@@ -49,7 +49,7 @@ def test_a_host_that_the_release_set_up_is_upgraded_and_reboots(request, release
         config = host.config(CONFIG.format(master=master.address))
         host.provision(config, env=release)
         old, kept = answers(release), stored()
-        assert not host.holds("test -e /opt/hostagent/code/hostagent/bench/standing.py"), "that was not the release"
+        assert not host.holds("test -e /opt/hostagent/code/hostagent/system/login.py"), "that was not the release"
         worker = host.sh("systemctl show -P InvocationID hostagent-worker-bot-1")
 
         status = host.ask("status").host
@@ -83,7 +83,7 @@ def test_the_releases_startup_script_starts_todays_bundle(request, release, clou
     (tmp_path / "hostagent.toml").write_text(OF_A_SCRIPT + '[[step]]\nrole = "bootstrap"\nurl = "gs://bucket/b.zip"\n')
     cloud.files["b.zip"] = bundle(release)
     script = cli.hostagent("startup-script", "--cloud", "gce", "--var", "size=4", cwd=tmp_path, env=release).stdout
-    todays = "test -e /var/lib/hostagent/bootstrap/current/code/hostagent/bench/standing.py"
+    todays = "test -e /var/lib/hostagent/bootstrap/current/code/hostagent/system/login.py"
     with instance(request.config, cloud.environment("gce"), packages=()) as host:
         host.run_script(script)
         assert not host.holds(todays)

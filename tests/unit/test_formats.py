@@ -10,12 +10,14 @@ import pytest
 from hostagent import Failure
 from hostagent.bench import request, results, service_run
 from hostagent.engine.applied import Applied
+from hostagent.engine.bootstrap_copy import BootstrapCopy
 from hostagent.engine.events import Event
 from hostagent.engine.history import past_runs
 from hostagent.engine.host_config import HostConfig
 from hostagent.engine.journal import last_run
 from hostagent.engine.ledger import Ledger
 from hostagent.engine.outcome import HostOutcome
+from hostagent.engine.secrets.past_secrets import PastSecrets
 from hostagent.engine.state import State
 from hostagent.health import record_file, settings
 from hostagent.health.record import Record
@@ -104,3 +106,27 @@ def test_the_gates_formats_1(mocker, tmp_path):
     assert Health.from_json(kept.health).as_json() == with_codes and asked.expect == {"mounts": ["/"]}
     assert [each.name for each in kept.verdict(asked).faults] == list(asked.commands) == ["scratch"]
     assert [(each.name, each.unit) for each in runner.Runner.find()] == [("gitlab", "gitlab.service")]
+
+
+def test_past_secrets_format_1(tmp_path):
+    shutil.copy(SAMPLES / "secrets-1.json", tmp_path / "secrets.json")
+    assert list(PastSecrets(tmp_path).found_in("token=M4RKED-7f3a9c1e, M4RKED-not-the-same")) == ["M4RKED-7f3a9c1e"]
+
+
+def test_pulled_format_1(tmp_path):
+    copy = BootstrapCopy(tmp_path)
+    copy.folder.mkdir()
+    shutil.copy(SAMPLES / "pulled-1.json", copy._pulled)
+    assert copy.last_pulled() == ("5f1d0c7a9b3e2d48", "0a1b2c3d4e5f")
+
+
+def test_status_gives_one_account_and_marks_the_past():
+    shown, run = io.StringIO(), json.loads((SAMPLES / "last-run-1.json").read_text())
+    answers = {
+        "last_run": run | {"status": "failed", "error": "the host is unfit"},
+        "benchmark": results.load(SAMPLES / "result-1.json"),
+        "standing": json.loads((SAMPLES / "standing-1.json").read_text()) | {"state": "passing", "reasons": []},
+        "health": json.loads((SAMPLES / "health-record-1.json").read_text())["health"],
+    }
+    show_status(Terminal(shown), HostOutcome("bot", answers=answers))
+    assert "at the time: the host is unfit" in shown.getvalue() and "Standing: passing" not in shown.getvalue()

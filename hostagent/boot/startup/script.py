@@ -183,6 +183,7 @@ def _light_tier(written: Mapping[str, Any], user_files: Mapping[str, Path]) -> d
         raise _needs_url(f"the `{role}` role installs all of hostagent, which is too large for a startup script.")
     data = (
         "hostagent/systemd/",
+        *modules & {"hostagent/health/workers/_stop.py"},  # it is installed, and must be the same as after a push
         *(["hostagent/bench/storage/core/c/"] if "hostagent/bench/storage/core/build.py" in modules else []),
     )
     files = {name: packing.stripped(ours[name]) for name in modules if name in ours}

@@ -1,5 +1,6 @@
 """The one drop-in that makes a unit a worker: when it may start, and that each stop lets its jobs finish."""
 
+import math
 import re
 import signal
 import sys
@@ -90,4 +91,6 @@ class Stopping:
 
 def _seconds(span: str) -> int:
     """Of a time as systemd prints it. 0 for infinity."""
-    return round(sum(float(count) * _MICROSECONDS[unit] for count, unit in re.findall(r"([\d.]+)([a-z]+)", span)) / 1e6)
+    return math.ceil(
+        sum(float(count) * _MICROSECONDS[unit] for count, unit in re.findall(r"([\d.]+)([a-z]+)", span)) / 1e6
+    )

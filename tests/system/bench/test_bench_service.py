@@ -96,10 +96,10 @@ def test_a_folder_out_of_the_services_reach_is_refused_before_it_is_scheduled(ho
 
 
 def test_a_result_records_the_tuning(host):
-    assert "no automatic security updates" in str(host.provision('[[step]]\nrole = "benchmark_tuning"').notes)
+    host.provision('[[step]]\nrole = "benchmark_tuning"')
     host.sh("systemctl start hostagent-bench")
     tuning = newest_result(host)["host"]["tuning"]
-    assert "fstrim" in tuning["masked_timers"].split()
+    assert "fstrim" in tuning["paused_timers"].split()
     assert f"[{tuning['huge_pages']}]" in host.sh("cat /sys/kernel/mm/transparent_hugepage/enabled")
     assert tuning["reserved_huge_pages"] == host.sh("cat /proc/sys/vm/nr_hugepages")
 

@@ -55,6 +55,9 @@ def test_the_full_level_measures_every_host_and_learns_their_floors(ask):
     heading, *hosts = rows(shown)
     assert cases < set(heading) and not {"-", "unknown"} & {cell for row in hosts for cell in row}
     assert read_toml(folder / "learnt.toml")["step"][0]["floor"].keys() == cases
+    ask("collect", code=0)
+    report = cli.hostagent("report", "results", "--json", cwd=folder, code=None).json
+    assert [host["runs"] >= 1 for host in report["hosts"]] == [True] * 3
 
 
 def test_doctor_gives_a_matrix_too(ask):

@@ -32,7 +32,7 @@ def test_a_host_below_its_floor_twice_never_starts_its_worker_and_a_new_floor_ne
     host.provision(with_floor(host, 10**9))
     health = host.ask("status").host["health"]
     assert [each["name"] for each in health["checks"] if each["status"] == "fail"] == ["seq_4m"]
-    assert results(host) == 2 and not host.holds("test -e /jobs/gitlab/log")
+    assert results(host) == 2 and not host.holds("test -e /jobs/gitlab/log") and health["action"] == "none"
     host.provision(with_floor(host, 0.001))
     host.wait_until("systemctl is-active gitlab")
     assert results(host) == 2 and host.provision(with_floor(host, 0.001)).changes == []

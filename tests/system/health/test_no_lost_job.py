@@ -129,7 +129,8 @@ def test_a_runner_waits_for_the_run_at_boot(host):
         step("service", name="github", enabled=True),
     )
     host.provision(step("bootstrap") + guard + only_enabled)
-    host.sh("systemctl start github; systemctl is-active github; touch /bad; truncate -s0 /jobs/*/log")
+    host.wait_until("systemctl start github; grep started /jobs/github/log && grep started /jobs/gitlab/log")
+    host.sh("touch /bad; truncate -s0 /jobs/*/log")
     host.reboot()
     host.wait_until("systemctl is-failed hostagent-bootstrap")
     assert host.sh("cat /jobs/*/log") == ""

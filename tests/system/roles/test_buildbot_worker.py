@@ -133,7 +133,7 @@ def test_drain_keeps_its_timeout_behind_another_run_and_tells_of_a_build_that_wa
         fcntl.flock(lock, fcntl.LOCK_EX)
         waiting = cli.start("drain", *bot.flags(), "--json", "--timeout", "1")
         assert "waiting for another run" in cli.finish(waiting, 1, timeout=60).host["error"]
-    bot.put(f"/run/systemd/system/{UNIT}.d/short.conf", "[Service]\nTimeoutStopSec=1\n")
+    bot.put(f"/run/systemd/system/{UNIT}.d/zzz-short.conf", "[Service]\nTimeoutStopSec=1\n")
     bot.sh("systemctl daemon-reload")
     begin_build(bot, master)
     assert "was killed in a build" in bot.ask("drain", code=1).host["error"]

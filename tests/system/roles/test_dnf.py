@@ -85,6 +85,14 @@ def test_a_dependency_that_is_asked_for_outlives_autoremove(rocky):
     rocky.sh("dnf remove -y needy; dnf autoremove -y; rpm -q needed")
 
 
+def test_plan_names_all_that_a_removal_takes_and_a_fixed_version_outlasts_an_upgrade(rocky):
+    rocky.sh("dnf install -y needy")
+    assert "needy" in rocky.plan(step("packages", remove=["needed"]), code=2).changes[0]
+    rocky.sh("dnf versionlock clear")
+    rocky.provision(step("packages", install=["beta=1.9"]) + step("packages", upgrade=True))
+    rocky.sh("rpm -q beta-1.9")
+
+
 def test_a_weak_mirror_is_tried_again(rocky):
     rocky.mirror.faults = {"repomd.xml": [503] * 6, "late": [429] * 4}
     run = rocky.provision(step("packages", install=["late"]))

@@ -161,6 +161,8 @@ def test_timers_wait_only_while_something_is_measured(host):
         "[Service]\nExecStartPre=\nExecStart=\nExecStart=touch /upgraded\n",
     )
     host.sh("cd /etc/systemd/system/apt-daily-upgrade.service.d; mv test.conf 0.conf")
+    host.sh("systemctl mask --now apt-daily-upgrade.timer")  # as 0.2.0 left it
+    host.put("/etc/hostagent/tuning.sh", "# Written by hostagent's `benchmark_tuning` role.\n")
     host.provision(step("benchmark_tuning"))
     host.sh(
         "systemctl is-active apt-daily-upgrade.timer; systemd-run --unit measuring flock /var/lib/hostagent/results sleep 600"

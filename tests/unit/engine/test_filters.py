@@ -98,4 +98,5 @@ def test_each_template_gives_what_ansible_writes(tmp_path):
     theirs = json.JSONDecoder().raw_decode(said.stdout.rpartition("=> ")[2])[0]["msg"]
     scope = Scope({}).with_variables(TEMPLATE_VARIABLES)
     ours = [scope.render_text("{% ansible %}\n" + text) for text in TEMPLATES]
-    assert [(text, one, other) for text, one, other in zip(TEMPLATES, ours, theirs, strict=True) if one != other] == []
+    for text, one, other in zip(TEMPLATES, ours, theirs, strict=True):
+        assert one == other, text

@@ -6,6 +6,9 @@ import pytest
 
 from hostagent.boot.stub import MARK
 from hostagent.fleet.machines import read_machines
+from hostagent.health.checks import Finding
+from hostagent.health.verdict import Health
+from tests import cli
 from tests.played_fleet import NAMES, SAMPLES, Rebooter, attachment, ended, failing, started
 
 
@@ -121,3 +124,28 @@ def test_a_host_that_sends_nonsense_fails_alone(fleet):
     ]
     fleet.agent = lambda name, job: [*dict(zip(NAMES, nonsense, strict=False)).get(name, []), ended()]
     assert fleet.statuses(1, 10) == ["failed"] * 9 + ["ok"]
+
+
+def test_a_drain_takes_a_tenth_of_the_hosts_at_a_time(fleet):
+    busy, most, together = set(), [], threading.Barrier(2, timeout=60)
+
+    def agent(name, job):
+        busy.add(name)
+        together.wait()
+        time.sleep(0.05)
+        most.append(len(busy))
+        together.wait()
+        busy.remove(name)
+        return [ended()]
+
+    fleet.agent = agent
+    fleet.run("provision", ",".join(NAMES[:20]), "--drain")
+    assert set(most) == {2}
+
+
+def test_health_asks_the_configurations_hosts(fleet, write):
+    asked, verdict = [], Health([Finding("it", "fail", "broken")]).as_json() | {"expected": [], "ignored": []}
+    fleet.agent = lambda name, job: asked.append(name) or [attachment("health", verdict), ended()]
+    folder = write("[hosts.bot-01]\n[hosts.bot-02]\n").parent
+    cli.hostagent("health", "--ssh-config", fleet.ssh_config, cwd=folder, code=2)
+    assert sorted(asked) == ["bot-01", "bot-02"]

@@ -29,3 +29,9 @@ def run(*values):
 def test_a_figure_fails_when_the_same_gpu_misses_twice_or_is_wrong_once(newest, before, status):
     (finding,) = judge(run(*newest), run(*before), {"gemm": 600})
     assert finding.status == status and ("GPU 1" in finding.detail) == (status != "ok" and bool(newest))
+
+
+@pytest.mark.parametrize(("past", "action"), [((), "none"), ((305,), "none"), ((650,), "replace")])
+def test_only_hardware_that_has_become_slower_is_to_be_replaced(past, action):
+    (finding,) = judge(run(300), run(310), {"gemm": 600}, lambda: run(*past))
+    assert (finding.status, finding.action) == ("fail", action)

@@ -6,8 +6,9 @@ import pytest
 
 from hostagent.bench import results
 from hostagent.bench.measurement import Measurement
-from hostagent.health import look, stored_figures
+from hostagent.health import look, quick, stored_figures
 from hostagent.health.checks import Finding
+from hostagent.health.hardware import GPU_LOST
 from hostagent.health.record import Record
 from hostagent.health.settings import Settings
 from hostagent.health.verdict import Health, reason_of
@@ -50,3 +51,14 @@ def test_wrong_data_is_cleared_by_no_crash_and_by_a_clean_run_only_in_a_later_bo
 
 def test_a_reason_is_one_printable_line():
     assert reason_of([Finding("a", "fail", "bad\0id\n\x1b[2J")]) == "a: bad?id ?[2J"
+
+
+def test_a_gpu_that_fell_off_the_bus_has_one_cause_and_one_action(mocker):
+    def said(finding, **found):
+        return mocker.Mock(values=[{"finding": asdict(finding), "found": found}], trouble=None)
+
+    xid = Finding("xid", "fail", "Xid 79", action="reboot", code=GPU_LOST)
+    driver = Finding("gpu_driver", "fail", "GPU 3 is lost", action="reboot", code=GPU_LOST)
+    mocker.patch.object(quick, "run_apart", return_value={"kernel_log": said(xid), "gpus": said(driver, gpus=7)})
+    health = quick.quick_look(Settings(expect={"gpus": 8}), {})
+    assert (len(health.faults), health.action) == (1, "reboot")

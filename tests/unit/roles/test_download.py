@@ -82,11 +82,12 @@ def test_an_archive_lands_beside_what_is_there_and_a_version_can_be_gone_back_to
         (zip_of({"good": "new"})[:-30], "not a whole tar or zip"),
         (b"<html>Sign in</html>", "not a whole tar or zip"),
         (gzip.decompress(tar_of({"good": "new", "more": "x"}))[:1100], "not a whole tar or zip"),
+        (gzip.decompress(tar_of({"good": "new", "more": "x"}))[:1024], "not a whole tar or zip"),
         (gzip.decompress(tar_of({"good": "new", "more": "x"})).replace(b"more", b"m0re"), "not a whole tar or zip"),
         (tar_of({"a": "x", "a/inside": "x"}), "entry 'a/inside' does not fit"),
         (tar_of({"good": "new", "hard": (tarfile.LNKTYPE, "none")}), "entry 'hard' does not fit"),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_a_bad_archive_changes_nothing(download, tmp_path, archive, said):
     (tmp_path / "out").mkdir()

@@ -180,3 +180,11 @@ def test_any_damage_to_a_header_gives_a_model_or_a_message(tmp_path_factory, dat
         assert read_model(str(path)).size == 28
     except Failure as failure:
         assert str(path) in failure.cause
+
+
+def test_an_index_may_pick_one_of_two_copies(tmp_path):
+    assert read_model(str(write_model(tmp_path, (A, A | B | {"c": B["b"]})))).tensors == 3
+    (tmp_path / INDEX).write_text(json.dumps({"weight_map": {"a": ONE, "b": TWO, "c": TWO}}))
+    assert names(tmp_path) == [ONE, TWO] and read_model(str(tmp_path)).tensors == 3
+    (tmp_path / INDEX).unlink()
+    assert "index" in refusal(tmp_path)
