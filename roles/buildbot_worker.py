@@ -13,7 +13,7 @@ from hostagent.health.workers import buildbot
 
 from ._support.accounts.tools import find_account
 from ._support.units import systemd, worker_health
-from ._support.units.gating import behind_gate
+from ._support.units.gating import behind_gate, drop_in
 from ._support.units.own_units import without_unit
 from ._support.units.stopping import Stopping
 from ._support.units.systemd import UNITS
@@ -112,7 +112,7 @@ class BuildbotWorker(Role):
         else:
             host.note(f"systemd is not running, so {unit} was not started")
 
-    def _retire_earlier_selves(self, host: Host, unit: str) -> Iterator[Role]:
+    def _retire_earlier_selves(self, host: Host, unit: str) -> Iterator[Change | Role]:
         """A worker that was renamed or baked into an image would go on, and one that moved would leave its password."""
         folders = {other: buildbot.basedir_of(other) for other in buildbot.installed()}
         earlier = folders.pop(unit, None)
@@ -120,7 +120,7 @@ class BuildbotWorker(Role):
             yield Absent(path=f"{earlier}/buildbot.tac")
         for other in (other for other in folders if folders[other] == self.basedir):
             yield from without_unit(host, other)
-            yield Absent(path=f"{UNITS}/{other}.d/{holds.WORKER_DROP_IN}")
+            yield from drop_in(host, other, holds.WORKER_DROP_IN, None)
             yield Absent(path=_environment_file(other))
 
     def _folder(self, host: Host, name: str) -> Iterator[Role | Watched]:

@@ -1,5 +1,6 @@
 """Put a worker's unit behind the gate, and leave one that is held for the gate to start."""
 
+import os
 from collections.abc import Iterator
 from functools import partial
 
@@ -28,6 +29,9 @@ def drop_in(host: Host, unit: str, name: str, text: str | None) -> Iterator[Chan
     if text is None and not host.files.stat(path):
         return
     yield Absent(path=path) if text is None else File(path=path, content=text, mode=0o644)
+    folder = os.path.dirname(path)
+    if text is None and unit.startswith("hostagent-") and set(os.listdir(folder)) <= {name}:
+        yield Change(f"remove {folder}", partial(host.files.remove, folder))
     if host.systemd_running:
         # NeedDaemonReload misses a folder of drop-ins that is new.
         shown = host.run(["systemctl", "show", "--property=DropInPaths,NeedDaemonReload,LoadState", "--", unit]).stdout

@@ -49,6 +49,7 @@ def test_an_unfit_node_finishes_its_job_and_takes_no_other_until_it_is_mended(no
     begin_job(node)
     node.sh("touch /broken")
     (worker,) = check(node)["workers"]
+    assert worker.pop("since")
     assert worker == {"name": "slurm", "state": "drained", "by": "hostagent", "reason": "scratch: its command exited 1"}
     assert state(node) == "draining|hostagent: scratch: its command exited 1"
     node.sh("sbatch -o /dev/null --wrap 'touch /tmp/next'; touch /tmp/go")

@@ -154,7 +154,7 @@ def test_a_builds_links_lead_root_nowhere_and_a_unit_takes_no_secret(bot, master
     for value, said in ("A=another password", "holds a secret"), ("A=b\\", "ends in a backslash"):
         config = step("buildbot_worker", **worker, unit_options={"Environment": value})
         assert said in bot.provision(config, code=1).stderr
-    assert bot.sh("ls /etc/systemd/system | grep hostagent-worker") == UNIT
+    assert bot.sh("ls /etc/systemd/system | grep hostagent-worker").split() == [UNIT, f"{UNIT}.d"]
 
 
 def test_a_wrong_password_a_duplicate_and_a_master_that_is_down_are_told_apart(bot, master, tmp_path):
@@ -175,7 +175,7 @@ def test_a_wrong_password_a_duplicate_and_a_master_that_is_down_are_told_apart(b
         twin.kill()
         twin.wait()
     bot.provision(bot.toml)
-    assert bot.sh("ls /etc/systemd/system | grep hostagent-worker") == UNIT
+    assert bot.sh("ls /etc/systemd/system | grep hostagent-worker").split() == [UNIT, f"{UNIT}.d"]
 
 
 def test_a_missing_secret_leaves_the_running_worker_as_it_was(bot):
