@@ -8,10 +8,10 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from hostagent.fleet.throwaway.image import base_image
-from tests.buildbot_master import Master
-from tests.cloud import Cloud
-from tests.system.cloud_rig import PACKAGES, Instance
+from hostagent.controller.fleet.throwaway.image import base_image
+from kit.buildbot_master import Master
+from kit.cloud import Cloud
+from kit.cloud_rig import PACKAGES, Instance
 
 from .timing import ratio
 

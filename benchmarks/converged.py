@@ -7,7 +7,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from hostagent.fleet.throwaway.host import PORT, ThrowawayHost
+from hostagent.controller.fleet.throwaway.host import PORT, ThrowawayHost
 
 from .relay import relay
 from .timing import interleaved, ratio, seconds_of

@@ -5,9 +5,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from hostagent.report.fleet import FleetReport
-
-from .simulated_fleet import Fault, Simulation
+from hostagent.controller.report.fleet import FleetReport
+from kit.simulated_fleet import Fault, Simulation
 
 _FLEETS = {
     "5 hosts, 1 run": Simulation(5, 1),

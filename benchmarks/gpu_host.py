@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from hostagent.config.toml import read_toml
+from hostagent.base.toml import read_toml
 from hostagent.system import gpus
 
 from .overlay_host import OverlayHost

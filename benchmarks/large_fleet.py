@@ -11,7 +11,8 @@ from typing import Any
 
 import psutil
 
-from .replayed_hosts import ReplayedHosts
+from kit.replayed_hosts import ReplayedHosts
+
 from .workload_images import HOSTAGENT, WORKLOAD
 
 _SIZES = (250, 500, 1000)

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import psutil
 
-from .report_picture import chromium
-from .simulated_fleet import Fault, Simulation
+from kit.browser import chromium
+from kit.simulated_fleet import Fault, Simulation
+
 from .timing import interleaved, ratio, seconds_of
 from .workload_images import HOSTAGENT
 

@@ -8,9 +8,9 @@ import sys
 import tempfile
 import time
 
-from hostagent.fleet.throwaway.image import base_image
+from hostagent.controller.fleet.throwaway.image import base_image
 from hostagent.testing import TestHost, step
-from tests.buildbot_master import Master, eventually
+from kit.buildbot_master import Master, eventually
 
 # `signal` finishes its job on SIGQUIT. On any other signal it kills its job, and `busy` does so on all.
 _RUNNER = """\

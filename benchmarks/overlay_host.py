@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from hostagent.fleet.throwaway.host import ThrowawayHost
+from hostagent.controller.fleet.throwaway.host import ThrowawayHost
 from hostagent.system import commands
 
 # Container runtimes put the driver's libraries here, on a mount of their own.

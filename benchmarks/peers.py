@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from hostagent.bench.storage.core.build import cache_folder
-from hostagent.fleet.throwaway.host import PORT, ThrowawayHost
+from hostagent.controller.fleet.throwaway.host import PORT, ThrowawayHost
 
 from .converged import floor
 from .relay import relay

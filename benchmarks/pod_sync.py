@@ -50,7 +50,7 @@ def _compare(cluster: Any, home: Path, rounds: int) -> None:
 
 
 def main() -> None:
-    from tests.system.pod_rig import Cluster
+    from kit.pod_rig import Cluster
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rate", default="100mbit", help="each host's uplink, as tc writes it")

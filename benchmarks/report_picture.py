@@ -1,24 +1,16 @@
 """Draw docs/report.png: the report's page for a simulated fleet, in Chromium. An argument names a folder to keep."""
 
-import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from hostagent.report.fleet import FleetReport
-from hostagent.report.html.fleet_page import fleet_page
-
-from .simulated_fleet import Fault, Simulation, write_verdict
+from hostagent.controller.report.fleet import FleetReport
+from hostagent.controller.report.html.fleet_page import fleet_page
+from kit.browser import chromium
+from kit.simulated_fleet import Fault, Simulation, write_verdict
 
 _PICTURE = Path(__file__).parent.parent / "docs/report.png"
-
-
-def chromium(page: Path, profile: Path, window: str, job: str) -> list[str]:
-    options = "--headless --disable-gpu --no-first-run --disable-background-networking --disable-component-update"
-    own = [f"--user-data-dir={profile}", f"--window-size={window}", "--hide-scrollbars", "--disable-sync", job]
-    offline = ["--host-resolver-rules=MAP * ~NOTFOUND", *["--no-sandbox"] * (os.geteuid() == 0)]
-    return ["chromium", *options.split(), *own, *offline, page.as_uri()]
 
 
 def _write_fleet(folder: Path) -> Path:

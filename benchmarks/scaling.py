@@ -7,8 +7,8 @@ import sys
 import tempfile
 import time
 
-from hostagent.fleet.throwaway.host import PORT, ThrowawayHost
-from hostagent.fleet.throwaway.image import base_image
+from hostagent.controller.fleet.throwaway.host import PORT, ThrowawayHost
+from hostagent.controller.fleet.throwaway.image import base_image
 
 from .converged import _PEAK_ROLE, provision
 

@@ -5,8 +5,8 @@ import statistics
 from functools import partial
 from pathlib import Path
 
-from hostagent.fleet.throwaway.host import PORT, ThrowawayHost
-from hostagent.fleet.throwaway.image import base_image
+from hostagent.controller.fleet.throwaway.host import PORT, ThrowawayHost
+from hostagent.controller.fleet.throwaway.image import base_image
 
 from .converged import provision
 from .timing import interleaved, seconds_of

@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hostagent.config.toml import read_toml
-from hostagent.fleet.throwaway.host import ThrowawayHost
-from hostagent.fleet.throwaway.image import base_image
+from hostagent.base.toml import read_toml
+from hostagent.controller.fleet.throwaway.host import ThrowawayHost
+from hostagent.controller.fleet.throwaway.image import base_image
 
 from .timing import seconds_of
 

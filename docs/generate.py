@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hostagent.config.reference import describe_all
-from hostagent.engine.loader import RoleLoader
+from hostagent.tasks._invoke import _collect
+
+from hostagent.agent.engine.loader import RoleLoader
+from hostagent.controller.config.reference import describe_all
 from hostagent.health.checks import CHECKS
 from hostagent.health.hardware import hardware_checks
 from hostagent.tasks._cases import CaseFlags
 from hostagent.tasks._hosts import ConfigFlags, HostFlags, SshFlags, VariableFlags
-from hostagent.tasks._invoke import _collect
 
 # Flags that several commands take are listed once.
 _SHARED = {

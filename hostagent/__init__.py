@@ -5,16 +5,17 @@ import os as _os
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from .agent.engine.host import Host
+    from .agent.engine.role import Change, Require, Role, Watched
     from .base.errors import Failure, Missing
     from .base.retry import Transient
     from .base.values import AbsolutePath, Bundled, ByteCount, Mode, Parsed, Size, SourceFile, TemplateFile
     from .bench.measurement import Measurement
     from .bench.probes import Probe
     from .cloud import Cloud
-    from .engine.host import Host
-    from .engine.role import Change, Require, Role, Watched
-    from .fleet.links import Link, ProcessLink
-    from .health.checks import Check, Finding
+    from .controller.fleet.links import Link, ProcessLink
+    from .health.checks import Check
+    from .health.finding import Finding
     from .health.workers import Worker
     from .system.commands import CommandFailed, Completed
 
@@ -26,10 +27,11 @@ _NAMES = {
     ".bench.measurement": "Measurement",
     ".bench.probes": "Probe",
     ".cloud": "Cloud",
-    ".engine.host": "Host",
-    ".engine.role": "Change Require Role Watched",
-    ".fleet.links": "Link ProcessLink",
-    ".health.checks": "Check Finding",
+    ".agent.engine.host": "Host",
+    ".agent.engine.role": "Change Require Role Watched",
+    ".controller.fleet.links": "Link ProcessLink",
+    ".health.checks": "Check",
+    ".health.finding": "Finding",
     ".health.workers": "Worker",
     ".system.commands": "CommandFailed Completed",
 }

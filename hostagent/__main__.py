@@ -1,3 +1,3 @@
-from .tasks._program import main
+from hostagent.tasks._program import main
 
 main()

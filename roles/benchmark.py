@@ -14,7 +14,7 @@ from hostagent.bench.installation import USER
 from hostagent.bench.probes import users_code
 from hostagent.bench.request import REQUEST, Installed, Request
 from hostagent.bench.standing import standing
-from hostagent.health import record_file
+from hostagent.health.gate import record
 
 from ._support.accounts.tools import find_account
 from ._support.measuring import libraries, tools_to_measure
@@ -81,7 +81,7 @@ class Benchmark(Role):
         yield from self._units(host, installed)
         if not (standing(installed, host.note, host.facts).passing or _waits_for_idle()):
             yield Change("run the benchmark", partial(self._run, host))
-        elif host.systemd_running and systemd.show(host, _SERVICE)["ActiveState"] == "failed":  # a floor was lowered
+        elif host.systemd_running and systemd.show(_SERVICE)["ActiveState"] == "failed":  # a floor was lowered
             yield Change(f"clear the failure of {_SERVICE}", partial(host.run, ["systemctl", "reset-failed", _SERVICE]))
         if _waits_for_idle() and not standing(installed, host.note, host.facts).result:
             host.note("the host has work, so the benchmark runs when it is idle")
@@ -159,7 +159,7 @@ class Benchmark(Role):
     def _run(self, host: Host) -> None:
         before = results.own_files(RESULTS)[-1:]
         if host.systemd_running:
-            if systemd.show(host, _SERVICE)["ActiveState"] == "activating":  # with other parameters, perhaps
+            if systemd.show(_SERVICE)["ActiveState"] == "activating":  # with other parameters, perhaps
                 systemd.run_job(host, "start", _SERVICE, self.timeout + 120)
             host.run(["systemctl", "reset-failed", _SERVICE], check=False)
             state = systemd.run_job(host, "start", _SERVICE, self.timeout + 120)
@@ -189,7 +189,7 @@ class Benchmark(Role):
 
 def _waits_for_idle() -> bool:
     """Whether the gate has put a run off."""
-    return _SERVICE in record_file.read().get("due", ())
+    return _SERVICE in record.load().due
 
 
 def _may_write(host: Host, folder: str) -> bool:

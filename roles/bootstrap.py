@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from hostagent import Bundled, Change, Failure, Host, Missing, Role, Watched
-from hostagent.engine.bootstrap_copy import BootstrapCopy, keeping_this_run
+from hostagent.agent.engine.bootstrap_copy import BootstrapCopy, keeping_this_run
+from hostagent.base.store import SIGNERS
 from hostagent.health.holds import AT_BOOT
-from hostagent.system.signers import SIGNERS, allowed_signers, is_key
+from hostagent.system.signers import allowed_signers, is_key
 
 from ._support.files import urls
 from ._support.units import systemd

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Annotated
 
 from hostagent import AbsolutePath, Change, Failure, Host, Parsed, Require, Role, Watched
-from hostagent.health import holds
+from hostagent.health import conditions
 from hostagent.health.settings import Settings
-from hostagent.health.workers import buildbot
+from hostagent.health.workers import _marks, buildbot
 
 from ._support.accounts.tools import find_account
 from ._support.units import systemd, worker_health
@@ -120,7 +120,7 @@ class BuildbotWorker(Role):
             yield Absent(path=f"{earlier}/buildbot.tac")
         for other in (other for other in folders if folders[other] == self.basedir):
             yield from without_unit(host, other)
-            yield from drop_in(host, other, holds.WORKER_DROP_IN, None)
+            yield from drop_in(host, other, conditions.WORKER_DROP_IN, None)
             yield Absent(path=_environment_file(other))
 
     def _folder(self, host: Host, name: str) -> Iterator[Role | Watched]:
@@ -180,7 +180,7 @@ class BuildbotWorker(Role):
             return
         log = f"{self.basedir}/twistd.log"
         wait = partial(worker_health.wait_until_ready, host, unit, name, self.master, log, self.ready_timeout)
-        active = systemd.show(host, unit)["ActiveState"] == "active"
+        active = systemd.show(unit)["ActiveState"] == "active"
         if active and not host.triggered:
             yield Require(f"{name} is attached to {self.master}", wait)
         else:
@@ -189,11 +189,11 @@ class BuildbotWorker(Role):
 
     def _start(self, host: Host, unit: str, wait: Callable[[], bool], *, was_active: bool) -> None:
         def stop() -> None:
-            holds.admitted_mark(unit).unlink(missing_ok=True)
+            conditions.admitted_mark(unit).unlink(missing_ok=True)
             systemd.stop_soon(host, unit)
             host.note(f"{unit} is being stopped, so that a host that failed takes no builds")
 
-        holds.drained_mark(unit).unlink(missing_ok=True)
+        _marks.unmark(unit)
         systemd.admit(host, unit)
         host.run(["systemctl", "reset-failed", "--", unit], check=False)
         systemd.run_job(host, "restart", unit, 300)

@@ -5,6 +5,7 @@ from functools import partial
 
 from hostagent import AbsolutePath, Failure, Host, Require, Role
 from hostagent.health import checks
+from hostagent.health.running import examine
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +46,7 @@ class Check(Role):
 
     def _passes_doctor(self, host: Host) -> bool:
         failed = []
-        for finding in checks.examine(host.facts, self.require, self.dir):
+        for finding in examine(host.facts, self.require, self.dir):
             message = f"{finding.name}: {finding.detail} {finding.fix}".strip()
             if not finding.passes:
                 failed.append(message)

@@ -13,6 +13,7 @@ from typing import BinaryIO, cast
 from hostagent import AbsolutePath, Change, Failure, Host, Mode, Role, SourceFile
 
 from ._support.files import edit, urls
+from ._support.files.archive import unpack
 from ._support.files.ownership import attributes, giving
 from ._support.files.unpacked import Unpacked
 
@@ -148,8 +149,6 @@ class Download(Role):
                 host.retry(partial(self._fetch, host))
 
     def _unpack(self, host: Host, archive: BinaryIO) -> None:
-        from ._support.files.archive import unpack
-
         assert self.unpack_to
         uid = host.uid(self.owner)
         owner = None if uid is None else (uid, next((u.pw_gid for u in pwd.getpwall() if u.pw_uid == uid), -1))

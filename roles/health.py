@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 from hostagent import AbsolutePath, ByteCount, Change, Failure, Host, Parsed, Role, Watched
 from hostagent.bench import service_run
-from hostagent.health import expectations, holds, setup
-from hostagent.health.record import Record
-from hostagent.health.settings import FILE, FULL_UNIT, PROGRAM, Settings
-from hostagent.health.verdict import reason_of
+from hostagent.health import conditions, expectations, setup
+from hostagent.health.finding import reason_of
+from hostagent.health.gate import record
+from hostagent.health.gate.status import last_verdict
+from hostagent.health.settings import CODE, COPY, FILE, FULL_UNIT, PROGRAM, Settings
 from hostagent.health.workers import Workers
 
 from ._support.measuring import libraries, tools_to_measure
@@ -95,16 +96,17 @@ class Health(Role):
         systemd.check_schedule(host, self.schedule)
         host.secrets.hide_from_checks()
         yield from self._software(host, settings)
+        yield File(path=str(COPY), content=settings.text(), mode=0o644)
         yield Watched(File(path=str(FILE), content=settings.text(), mode=0o644))
         if not host.systemd_running:
             host.note("systemd is not running, so nothing checks the host again")
         yield from self._units(host, settings)
-        if host.triggered or not Record.load().is_of_this_boot:
+        if host.triggered or not record.load().is_checked:
             yield Change("check the host", partial(host.run, [str(PROGRAM), "check"], timeout=self._longest_check))
         if host.systemd_running and setup.lacks_figures(settings):
             yield Change("measure the host, when it is idle", partial(systemd.run_job, host, "start", FULL_UNIT, 1600))
-        if (record := Record.load()).health:
-            for finding in (each for each in record.verdict(settings).checks if not each.passes):
+        if (state := record.load()).last_check:
+            for finding in (each for each in last_verdict(state, settings).checks if not each.passes):
                 said = "unfit when last checked" if finding.status == "fail" else "not checked"
                 host.note(f"{said}: {reason_of([finding])}")
 
@@ -116,7 +118,7 @@ class Health(Role):
             if (gpus := host.facts.gpus) and gpus[0]["driver"]:
                 yield from libraries(gpus)
         yield Watched(Code())
-        program = systemd.from_template(host, "health-run", python=sys.executable, code=setup.CODE)
+        program = systemd.from_template(host, "health-run", python=sys.executable, code=CODE)
         yield File(path=str(PROGRAM), content=program, mode=0o755)
 
     def _units(self, host: Host, settings: Settings) -> Iterator[Change | Role | Watched]:
@@ -129,7 +131,7 @@ class Health(Role):
         else:
             yield from without_unit(host, FULL_UNIT)
         for measuring, wanted in (FULL_UNIT, settings.measures), (service_run.UNIT, True):
-            yield from drop_in(host, measuring, holds.GATE_DROP_IN, _WHEN_IDLE if wanted else None)
+            yield from drop_in(host, measuring, conditions.GATE_DROP_IN, _WHEN_IDLE if wanted else None)
         yield from on_schedule(host, _FULL_TIMER, self.schedule)
         found = Workers().all
         for name in (name for name in self.gate or () if not any(each.is_called(name) for each in found)):
@@ -144,4 +146,4 @@ class Health(Role):
 class Code(Role):
     def changes(self, host: Host) -> Iterator[Change]:
         if not setup.code_is_current():
-            yield Change(f"install hostagent and your checks in {setup.CODE}", setup.install_code)
+            yield Change(f"install hostagent and your checks in {CODE}", setup.install_code)

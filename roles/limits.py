@@ -92,5 +92,5 @@ def _service_changes(host: Host, unit: str, limits: Mapping[str, tuple[_Limit, _
         value = ":".join("infinity" if limit is None else str(limit) for limit in pair)
         text = f"# Written by hostagent.\n[Service]\nLimit{item.upper()}={value}\n"
         yield from edit.whole_file(host, f"/etc/systemd/system/{unit}.d/hostagent-{item}.conf", text)
-    if host.systemd_running and "@." not in unit and systemd.show(host, unit)["NeedDaemonReload"] == "yes":
+    if host.systemd_running and "@." not in unit and systemd.show(unit)["NeedDaemonReload"] == "yes":
         yield Change("reload systemd", partial(host.run, ["systemctl", "daemon-reload"]))

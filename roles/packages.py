@@ -3,15 +3,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hostagent import Change, Failure, Host, Missing, Role
 
 from ._support.packages.apt import Apt
+from ._support.packages.dnf import Dnf
 from ._support.packages.dpkg import Name, parse_choices
-
-if TYPE_CHECKING:
-    from ._support.packages.dnf import Dnf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +61,6 @@ class Packages(Role):
         """It keeps its first view of what is installed, so take a new one after a change."""
         if {"rhel", "fedora", "amzn"}.isdisjoint(host.facts.os.like):
             return Apt(host, self)
-        from ._support.packages.dnf import Dnf
-
         return Dnf(host, self)
 
     def changes(self, host: Host) -> Iterator[Change]:

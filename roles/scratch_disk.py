@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from hostagent import AbsolutePath, Change, Failure, Host, Missing, Mode, Role
-from hostagent.engine import step_at_boot
+from hostagent.agent.engine import step_at_boot
 
 from ._support.disks import devices
 from ._support.drivers import kernel

@@ -57,14 +57,14 @@ class Service(Role):
             else:
                 host.note(f"systemd is not installed, so {self.name} was neither enabled nor started")
             return
-        live = systemd.show(host, self.name)
+        live = systemd.show(self.name)
         yield from systemd.reload_if_stale(host, live)
         unit = live["Id"]  # an alias cannot be enabled, but the unit behind it can
         active = live["ActiveState"] not in ("inactive", "failed")
         if unit in sshd.UNITS and (self.state in ("stopped", "masked") or self.enabled is False) and active:
             _refuse_to_end_sshd(host, unit)
         if self.state in ("stopped", "masked"):
-            yield from systemd.left_stopped(host, unit)
+            yield from systemd.left_stopped(unit)
         if self.state in ("stopped", "masked") and active:
             yield Change(f"stop {unit}", partial(systemd.run_job, host, "stop", unit, self.timeout))
         yield from self._unit_file_changes(host, unit)
@@ -80,12 +80,12 @@ class Service(Role):
             yield Change(f"start {unit}", partial(self._start, host, "start", unit))
 
     def _start(self, host: Host, verb: str, unit: str) -> None:
-        if verb == "reload" and systemd.show(host, unit)["CanReload"] != "yes":
+        if verb == "reload" and systemd.show(unit)["CanReload"] != "yes":
             raise Failure(f"{unit} cannot be reloaded.", "Give it an ExecReload=, or leave `on_change` out.")
         # A unit that crashed too often would refuse to start, although it has just been mended.
         host.run(["systemctl", "reset-failed", "--", unit], check=False)
         systemd.start(host, verb, unit, self.timeout, self.stay_up)
-        if verb == "reload" and systemd.show(host, unit).get("ReloadResult", "success") != "success":
+        if verb == "reload" and systemd.show(unit).get("ReloadResult", "success") != "success":
             fix = "It still runs with its old settings. Mend the new ones, and run again."
             raise Failure(f"{unit} did not reload:\n{systemd.log_tail(host, unit)}", fix)
 
@@ -127,7 +127,7 @@ class Service(Role):
 
 def _refuse_to_end_sshd(host: Host, unit: str) -> None:
     """Its service and its socket can stand in for each other."""
-    others = (systemd.show(host, name, "Id,UnitFileState") for name in sshd.UNITS)
+    others = (systemd.show(name, "Id,UnitFileState") for name in sshd.UNITS)
     stand_ins = [each for each in others if each["Id"] != unit and each.get("UnitFileState") == "enabled"]
     if host.login.is_over_ssh and not stand_ins:
         host.login.refuse(host.login.names[0], f"going without {unit}")

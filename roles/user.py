@@ -12,6 +12,7 @@ from hostagent.system import processes
 from hostagent.system.sshd import SshdSettings
 
 from ._support.accounts import tools
+from ._support.accounts.departure import Departure
 from ._support.accounts.tools import find_account, find_group
 from ._support.files import unfinished
 from ._support.wording import some
@@ -59,8 +60,6 @@ class User(Role):
 
     def changes(self, host: Host) -> Iterator[Change]:
         if self.state == "absent":
-            from ._support.accounts.departure import Departure
-
             yield from Departure(host, self.name, self.remove_home).changes()
             return
         yield from tools.finishing(host, self.name)

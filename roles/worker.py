@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from hostagent import Change, Failure, Host, Missing, Require, Role
-from hostagent.health import holds
+from hostagent.health import conditions
 from hostagent.health.settings import Settings
-from hostagent.health.workers import _unit, runner
+from hostagent.health.workers import runner
 
 from ._support.files import edit
 from ._support.units import systemd
@@ -71,7 +71,7 @@ class Worker(Role):
             yield Require("`busy` can be run", partial(self._can_tell, runner.Runner(self.name, unit, self.busy)))
         for earlier in runner.Runner.find():
             if earlier.name == self.name and earlier.unit != unit:
-                for path in holds.worker_drop_ins(earlier.unit):
+                for path in conditions.worker_drop_ins(earlier.unit):
                     yield from drop_in(host, earlier.unit, path.name, None)
                 yield from behind_gate(host, earlier, None)
             elif earlier.name != self.name and earlier.unit == unit:  # it was renamed
@@ -90,6 +90,6 @@ class Worker(Role):
         yield from stopping.in_effect(host)
 
     def _can_tell(self, worker: runner.Runner) -> bool:
-        if worker.has_job(_unit.show(worker.unit)) is None:
+        if worker.has_job(worker.live()) is None:
             raise Failure("the `busy` command cannot be run, or does not end.", "Try it by hand, as root.")
         return True

@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from hostagent.base import registry
 
-pytest.register_assert_rewrite("tests.experiments", "tests.system.cloud_rig")
+pytest.register_assert_rewrite("tests.experiments", "kit.cloud_rig")
 pytest_plugins = ["tests.played_fleet"]
 settings.register_profile("project", deadline=None, database=None)
 settings.load_profile("project")
@@ -45,7 +45,7 @@ def nothing_left_from_other_tests(monkeypatch):
 
 @pytest.fixture
 def cloud():
-    from tests.cloud import Cloud
+    from kit.cloud import Cloud
 
     with Cloud() as cloud:
         yield cloud

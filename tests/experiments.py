@@ -6,7 +6,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from tests import cli
+from kit import cli
 
 ODD = """it's a "$HOME" `id` \\ {{ x }}; *"""
 # Fails at size 2 until `mended` exists. Each start is counted in `started`.

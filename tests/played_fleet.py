@@ -4,13 +4,13 @@ import time
 
 import pytest
 
-from benchmarks.replayed_hosts import ReplayedHosts
-from hostagent.boot.jobs import Provision
-from hostagent.config.inventory import Target
-from hostagent.engine.host_config import HostConfig
-from hostagent.fleet.options import Options
-from hostagent.fleet.rollout import Rollout
-from tests import cli
+from hostagent.agent.engine.host_config import HostConfig
+from hostagent.agent.jobs import Provision
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.fleet.options import Options
+from hostagent.controller.fleet.rollout import Rollout
+from kit import cli
+from kit.replayed_hosts import ReplayedHosts
 
 NAMES = [f"bot-{number:02}" for number in range(1, 61)]
 

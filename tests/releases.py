@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests import cli
+from kit import cli
 
 COMMITS = {"0.1.0": "bc090c6", "0.2.0": "d2f783e"}
 # These hold what the machine has, and not what hostagent promises.

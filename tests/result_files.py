@@ -3,12 +3,12 @@
 import io
 import json
 
-from benchmarks.simulated_fleet import Fault
+from hostagent.base.terminal import Terminal
 from hostagent.bench.measurement import Measurement
-from hostagent.report.fleet import FleetReport
-from hostagent.report.terminal import Terminal
-from hostagent.report.terminal.fleet import show_fleet
-from tests.cli import ROOT
+from hostagent.controller.report.fleet import FleetReport
+from hostagent.controller.report.terminal.fleet import show_fleet
+from kit.cli import ROOT
+from kit.simulated_fleet import Fault
 
 SAMPLE = json.loads((ROOT / "tests/samples/result-1.json").read_text())
 

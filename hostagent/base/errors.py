@@ -1,6 +1,8 @@
 """Errors that users see: a cause and a fix."""
 
+import difflib
 import errno
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -56,8 +58,6 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         place = f"{error.filename}: " if error.filename else ""
         return str(Failure(f"{place}{error.strerror}.", _FIXES.get(error.errno or 0, "")))
-    import traceback
-
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     in_roles = [frame for frame in frames if "roles/" in frame.filename]
     where = "".join(f" ({f.filename.rpartition('/')[2]}, line {f.lineno})" for f in (in_roles or frames)[-1:])
@@ -72,8 +72,6 @@ def headline(error: str) -> str:
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """A fix for a misspelt name."""
-    import difflib
-
     by_folded = {candidate.lower(): candidate for candidate in sorted(known)}
     if close := difflib.get_close_matches(name.lower(), by_folded, n=1):
         return f"Did you mean `{by_folded[close[0]]}`?"

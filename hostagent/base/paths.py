@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 STATE = Path("/var/lib/hostagent")
+RUN = Path("/run/hostagent")
 RESULTS = STATE / "results"
 FULL_TIER = Path("/opt/hostagent")
 FULL_TIER_PYTHON = FULL_TIER / "venv/bin/python"

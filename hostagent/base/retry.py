@@ -1,5 +1,6 @@
 """Try again, with back-off, what may work a moment later."""
 
+import random
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -15,8 +16,6 @@ class Transient(Failure):
 
 
 def retry(action: Callable[[], T], tries: int, tell: Callable[[str], None]) -> T:
-    import random
-
     for attempt in range(1, tries):
         try:
             return action()

@@ -7,13 +7,19 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import shutil
 import sys
+import tempfile
 import zlib
 from collections.abc import Callable, Mapping
 from importlib.machinery import FileFinder, SourceFileLoader
 from typing import IO, Any
 
 BUNDLES = "/var/lib/hostagent/bundles"
+SIGNING = "/var/lib/hostagent/signing"
+SIGNERS = f"{SIGNING}/signers"
+# A signature that a key made for git, or for anything else, is no good here.
+NAMESPACE = "hostagent"
 
 
 def digest(files: Mapping[str, Any]) -> str:
@@ -62,8 +68,6 @@ def hold(bundle: str) -> None:
 
 def install(fill: Callable[[str], object], store: str = BUNDLES, kept: int = 5, mode: int = 0o700) -> str:
     """Let `fill` write a bundle into an empty folder. Gives the place where it then is."""
-    import tempfile
-
     os.makedirs(store, mode, exist_ok=True)
     prune(store, kept - 1)  # first, to make room
     draft, lock = tempfile.mkdtemp(prefix=".draft-", dir=store), os.open(store, os.O_RDONLY)
@@ -100,8 +104,6 @@ def prune(store: str = BUNDLES, kept: int = 5) -> None:
 
 
 def _discard(path: str) -> None:
-    import shutil
-
     if os.path.isdir(path):
         shutil.rmtree(path, ignore_errors=True)
     elif os.path.lexists(path):

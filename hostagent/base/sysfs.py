@@ -22,6 +22,10 @@ def boot_id() -> str:
     return read_line("/proc/sys/kernel/random/boot_id")
 
 
+def machine_id() -> str:
+    return read_line("/etc/machine-id")
+
+
 def process_identity(pid: int) -> list[int | str]:
     """Tells a living process from one that has ended, and from a later one with the same number."""
     fields = read_line(f"/proc/{pid}/stat").rpartition(")")[2].split()

@@ -4,8 +4,8 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-from ..base.paths import RESULTS
-from ..system.lock import wait_for_lock
+from hostagent.base.paths import RESULTS
+from hostagent.system.lock import wait_for_lock
 
 
 @contextlib.contextmanager

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..base.sysfs import cpu_model, read_line
-from ..base.version import __version__
-from ..system.facts import Facts, as_json
-from ..system.mounts import mount_holding
+from hostagent.base.sysfs import cpu_model, read_line
+from hostagent.base.version import __version__
+from hostagent.system.facts import Facts, as_json
+from hostagent.system.mounts import mount_holding
+
 from .storage.admission import available_memory
 
 _CPUS = Path("/sys/devices/system/cpu")

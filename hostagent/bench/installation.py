@@ -5,10 +5,11 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from ..base.errors import Failure, Missing
-from ..base.paths import FULL_TIER, PACKAGE, package_files
-from ..base.values import readable_bytes
-from ..system import code_copy, gpus
+from hostagent.base.errors import Failure, Missing
+from hostagent.base.paths import FULL_TIER, PACKAGE, package_files
+from hostagent.base.values import readable_bytes
+from hostagent.system import code_copy, gpus
+
 from .storage.core import build
 
 USER = "hostagent-bench"

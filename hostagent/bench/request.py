@@ -1,14 +1,14 @@
 """What the `benchmark` role asks of the service, and whether a result answers it."""
 
 import json
-from dataclasses import asdict, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..base.errors import Failure, nearest
-from ..base.paths import FULL_TIER
-from ..base.structs import Frozen
-from ..base.values import figure
-from ..system import stored
+from hostagent.base.errors import Failure, nearest
+from hostagent.base.paths import FULL_TIER
+from hostagent.base.values import figure
+from hostagent.system import stored
+
 from . import results
 from .measurement import MODEL_LOAD, STORAGE, Measurement, measurements_in
 from .model.case import ModelCase
@@ -20,7 +20,8 @@ SCHEMA = 1
 REQUEST = FULL_TIER / "bench.json"
 
 
-class Request(Frozen):
+@dataclass(frozen=True)
+class Request:
     dir: str
     size: int
     engine: str
@@ -99,7 +100,8 @@ def _label(measurement: Measurement, setting: str = "") -> str:
     return f"{measurement.name} on {where}" if where else measurement.name
 
 
-class Installed(Frozen):
+@dataclass(frozen=True)
+class Installed:
     """The request as the role leaves it on the host."""
 
     request: Request

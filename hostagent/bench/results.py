@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import Failure, explain
-from ..system import stored
+from hostagent.base.errors import Failure, explain
+from hostagent.system import stored
 
 SCHEMA = 1
 KEPT = 1000

@@ -1,18 +1,15 @@
 """The record of the service's last run. A run that dies leaves no result, so this is all that is left of it."""
 
 import os
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
-from ..base.paths import RESULTS, STATE
-from ..base.structs import Frozen
-from ..base.sysfs import boot_id
-from ..system import commands, stored
+from hostagent.base.paths import RESULTS, STATE
+from hostagent.base.sysfs import boot_id
+from hostagent.system import stored, units
 
 SCHEMA = 1
 UNIT = "hostagent-bench.service"
 _RECORD = RESULTS / ".last-run.json"
-# All that release bc090c6 kept of a failed run.
-_OLD_MARK = STATE / "bench-failed"
 _ENDINGS = {
     "timeout": "it was stopped at its `timeout`",
     "oom-kill": "it ran out of memory",
@@ -22,7 +19,8 @@ _ENDINGS = {
 }
 
 
-class ServiceRun(Frozen):
+@dataclass(frozen=True)
+class ServiceRun:
     # systemd's name for the run.
     invocation: str = ""
     # The boot in which the run began, until it ends.
@@ -34,7 +32,6 @@ class ServiceRun(Frozen):
 def begin() -> None:
     """As root."""
     _save(ServiceRun(_invocation(), boot_id(), _error(_load())))
-    _OLD_MARK.unlink(missing_ok=True)
 
 
 def end(error: str | None) -> None:
@@ -57,18 +54,16 @@ def last() -> ServiceRun:
     if run.running_in == boot_id():
         return run
     error = _error(run)
-    if os.path.isdir("/run/systemd/system"):
-        shown = commands.run(["systemctl", "show", "--property=ActiveState,InvocationID,Result", UNIT], check=False)
-        unit = dict(line.split("=", 1) for line in shown.stdout.splitlines())
-        if unit.get("ActiveState") == "failed" and unit["InvocationID"] != run.invocation:
-            error = _ending(unit["Result"])
+    unit = units.show(UNIT, "ActiveState,InvocationID,Result")
+    if unit["ActiveState"] == "failed" and unit["InvocationID"] != run.invocation:
+        error = _ending(unit["Result"])
     return replace(run, running_in=None, error=error)
 
 
 def _error(run: ServiceRun) -> str | None:
     if run.running_in not in (None, boot_id()):
         return "the host went down during it."
-    return run.error or (_ending("exit-code") if _OLD_MARK.exists() else None)
+    return run.error
 
 
 def _ending(service_result: str) -> str:
@@ -81,10 +76,15 @@ def _invocation() -> str:
 
 def _load() -> ServiceRun:
     try:
-        record = stored.load(_RECORD, SCHEMA) or {}
+        record = stored.load(_RECORD, SCHEMA) or _without_a_record()
     except stored.Damaged as damage:
         return ServiceRun(error=damage.cause)
     return ServiceRun(record.get("invocation", ""), record.get("running_in"), record.get("error"))
+
+
+def _without_a_record() -> dict[str, str]:
+    """Release 0.1.0 kept only a mark of a failed run."""
+    return {"error": _ending("exit-code")} if (STATE / "bench-failed").exists() else {}
 
 
 def _save(run: ServiceRun) -> None:

@@ -3,13 +3,13 @@
 import re
 import time
 from collections.abc import Callable
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..base.paths import RESULTS
-from ..base.structs import Frozen
-from ..system import commands, stored
-from ..system.facts import Facts
+from hostagent.base.paths import RESULTS
+from hostagent.system import commands, stored
+from hostagent.system.facts import Facts
+
 from . import results, service_run
 from .request import Installed, Request
 
@@ -22,7 +22,8 @@ _GRACE_SECONDS = 2 * 3600
 State = Literal["passing", "failed", "silent", "unmeasured"]
 
 
-class Standing(Frozen):
+@dataclass(frozen=True)
+class Standing:
     state: State
     reasons: list[str] = field(default_factory=list)
     # The newest that this machine gave for this request.

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Callable, Sequence
 
-from ..base.errors import Failure, explain
-from ..system import stored
+from hostagent.base.errors import Failure, explain
+from hostagent.system import stored
+
 from .host_report import host_report
 from .measurement import MODEL_LOAD, STORAGE, Measurement
 from .model.case import ModelCase
 from .probes import PROBES, Probe
+from .probes.model_load import ModelLoad
 from .probes.storage import Storage, Timetable
 from .results import SCHEMA, Document
 from .storage.case import Case
@@ -35,8 +37,6 @@ def run_suite(
 
     def probe_named(name: str) -> Probe:
         if name == MODEL_LOAD and model:
-            from .probes.model_load import ModelLoad
-
             return ModelLoad(tell, model)
         return Storage(tell, cases, timetable, bounds) if name == STORAGE else PROBES.named(name)(tell)
 

@@ -3,21 +3,27 @@
 import json
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from ..base.errors import Failure, explain
-from ..base.paths import PACKAGE
-from ..base.structs import Frozen
-from ..system import commands
-from ..system.gpus import gpu_environment, python_with_cupy
+from hostagent.base.errors import Failure, explain
+from hostagent.base.paths import PACKAGE
+from hostagent.system import commands
+from hostagent.system.gpus import gpu_environment, python_with_cupy
+
+from .exclusive import machine_to_itself
+from .model.case import ModelCase
 from .results import Document
+from .storage.admission import every_gpu
 from .storage.case import Case
+from .suite import run_suite
 
 _START = "import sys; sys.path[0] = sys.argv[1]; from hostagent.bench.suite_process import main; main()"
 _PROGRESS = "@@progress "
 
 
-class Suite(Frozen):
+@dataclass(frozen=True)
+class Suite:
     probes: list[str]
     # The fields of each `Case`, and of a `ModelCase`.
     cases: list[dict[str, Any]]
@@ -45,11 +51,6 @@ def run_apart(asked: Suite, tell: Callable[[str], None], timeout: float) -> Docu
 
 
 def main() -> None:
-    from .exclusive import machine_to_itself
-    from .model.case import ModelCase
-    from .storage.admission import every_gpu
-    from .suite import run_suite
-
     def tell(text: str) -> None:
         print(_PROGRESS + " ".join(text.split()), file=sys.stderr, flush=True)
 

@@ -1,1 +1,1 @@
-"""Get the agent onto a host and start it."""
+"""What a startup script or `bootstrap` runs on a host. Scripts in the field name start.py."""

@@ -12,11 +12,12 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
-from ..base.errors import Failure, explain
-from ..base.retry import retry
-from ..base.store import BUNDLES, checksum_of, hold, install, is_intact
-from ..base.web import public_form
-from ..cloud import open_url
+from hostagent.base.errors import Failure, explain
+from hostagent.base.retry import retry
+from hostagent.base.store import BUNDLES, checksum_of, hold, install, is_intact
+from hostagent.base.web import public_form
+from hostagent.cloud import open_url
+
 from . import outcome
 
 _START = "hostagent/boot/start.py"

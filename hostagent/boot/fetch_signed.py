@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ..base.errors import explain
-from ..base.store import hold, is_intact
-from ..system.signers import FOLDER
+from hostagent.base.errors import explain
+from hostagent.base.store import SIGNING, hold, is_intact
+
 from . import outcome
 from .fetch import hand_over, run_newest
 from .signatures import adopt_signers, replace_file, vet
 
-_LAST_GOOD = f"{FOLDER}/last-good"
+_LAST_GOOD = f"{SIGNING}/last-good"
 
 
 def main(request: Mapping[str, Any], _: str) -> int:
@@ -23,7 +23,7 @@ def main(request: Mapping[str, Any], _: str) -> int:
     try:
         adopt_signers(request["signers"])
         # A store of its own, from which pushes crowd nothing out.
-        code, bundle = run_newest(request["url"], request, partial(vet, request), f"{FOLDER}/bundles")
+        code, bundle = run_newest(request["url"], request, partial(vet, request), f"{SIGNING}/bundles")
     except Exception as error:
         if not is_intact(good):
             return outcome.fail_early(request, explain(error))

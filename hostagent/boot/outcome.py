@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ..base.errors import Failure
-from ..base.retry import retry
-from ..cloud import this_cloud
+from hostagent.base.errors import Failure
+from hostagent.base.retry import retry
+from hostagent.cloud import this_cloud
 
 # The exit code of a run that failed and has said so. Any other but 0 means that nothing was reported.
 REPORTED = 10

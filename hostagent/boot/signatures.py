@@ -13,31 +13,17 @@ import zipfile
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
-from ..base.errors import Failure
-from ..base.store import checksum_of
-from ..system.signers import FOLDER, NAMESPACE, SIGNERS
+from hostagent.base.errors import Failure
+from hostagent.base.store import NAMESPACE, SIGNERS, SIGNING, checksum_of
 
 SCHEMA = 1
-_NEWEST = f"{FOLDER}/newest.json"
+_NEWEST = f"{SIGNING}/newest.json"
 # A date further ahead than this would keep every later bundle out.
 _CLOCK_SLACK = 86400
 
 
-def _message(checksum: str, label: Mapping[str, Any]) -> bytes:
+def signed_message(checksum: str, label: Mapping[str, Any]) -> bytes:
     return json.dumps([checksum, label.get("signed"), label.get("commit")]).encode()
-
-
-def signed_label(checksum: str, label: Mapping[str, Any], key: str) -> dict[str, Any]:
-    label = {**label, "signed": time.time()}
-    with tempfile.TemporaryDirectory() as folder:
-        with open(path := f"{folder}/bundle", "wb") as file:
-            file.write(_message(checksum, label))
-        # It keeps the terminal, to ask for a passphrase or a touch.
-        if subprocess.run(["ssh-keygen", "-q", "-Y", "sign", "-n", NAMESPACE, "-f", key, path], stdout=2).returncode:
-            fix = "Give a private key that only you can read, or the .pub file of one in your SSH agent."
-            raise Failure(f"ssh-keygen could not sign with {key}.", fix)
-        with open(f"{path}.sig") as signature:
-            return label | {"signature": signature.read()}
 
 
 def vet(wanted: Mapping[str, Any], name: str, file: IO[bytes], label: Mapping[str, Any]) -> None:
@@ -80,7 +66,7 @@ def verify(
 def _check_signature(name: str, checksum: str, label: Mapping[str, Any]) -> None:
     if "signature" not in label:
         raise Failure(f"{name} is refused: it is not signed, or was altered.", "Upload what `bundle --sign` writes.")
-    with tempfile.NamedTemporaryFile(dir=FOLDER) as file:
+    with tempfile.NamedTemporaryFile(dir=SIGNING) as file:
         file.write(str(label["signature"]).encode(errors="replace"))
         file.flush()
         signers = _ssh_keygen(b"", "find-principals", "-s", file.name).splitlines()
@@ -88,7 +74,7 @@ def _check_signature(name: str, checksum: str, label: Mapping[str, Any]) -> None
             cause = f"{name} is refused: it is not signed by one of this host's signers."
             raise Failure(cause, "Sign it with one of their keys.")
         checks = (("verify", "-s", file.name, "-n", NAMESPACE, "-I", signer) for signer in signers)
-        if not any(_ssh_keygen(_message(checksum, label), *check) for check in checks):
+        if not any(_ssh_keygen(signed_message(checksum, label), *check) for check in checks):
             raise Failure(f"{name} is refused: it was altered after it was signed.", "Find out who wrote it there.")
 
 
@@ -115,13 +101,13 @@ def adopt_signers(signers: str) -> None:
     with contextlib.suppress(FileNotFoundError), open(f"{SIGNERS}.script", "rb") as file:
         if file.read() == signers.encode() and os.path.exists(SIGNERS):
             return
-    os.makedirs(FOLDER, exist_ok=True)
+    os.makedirs(SIGNING, exist_ok=True)
     for path in SIGNERS, f"{SIGNERS}.script":
         replace_file(path, signers)
 
 
 def replace_file(path: str, text: str) -> None:
-    with tempfile.NamedTemporaryFile("w", dir=FOLDER, delete=False) as file:
+    with tempfile.NamedTemporaryFile("w", dir=SIGNING, delete=False) as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())

@@ -12,27 +12,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import Failure, explain, failures_at, headline
-from ..base.paths import STATE
-from ..base.retry import retry
-from ..base.store import hold
-from ..base.sysfs import read_line
-from ..cloud import instance_settings
-from ..config import recipe
-from ..engine.bootstrap_copy import BootstrapCopy, KeptConfig
-from ..engine.events import Change, Event, Events, Note, StepEnded
-from ..engine.host_config import HostConfig
-from ..engine.journal import last_run
-from ..engine.outcome import HostOutcome
-from ..health import holds
-from ..system import stored
-from ..system.files import Files
-from ..system.lock import run_lock
+from hostagent.agent import recipe
+from hostagent.agent.engine.bootstrap_copy import BootstrapCopy, KeptConfig
+from hostagent.agent.engine.events import Change, Event, Events, Note, StepEnded
+from hostagent.agent.engine.host_config import HostConfig
+from hostagent.agent.engine.journal import last_run
+from hostagent.agent.engine.outcome import HostOutcome
+from hostagent.agent.jobs import Provision, Session, run_job
+from hostagent.agent.jobs.plan import walk
+from hostagent.agent.metrics import write_metrics
+from hostagent.base.errors import Failure, explain, failures_at, headline
+from hostagent.base.paths import STATE
+from hostagent.base.retry import retry
+from hostagent.base.store import hold
+from hostagent.cloud import instance_settings
+from hostagent.health import holds
+from hostagent.health.holds import HoldKind
+from hostagent.system import stored
+from hostagent.system.lock import run_lock
+
 from . import outcome
 from .fetch import hand_over, run_newest
-from .jobs import Provision, Session, run_job
-from .jobs.plan import walk
-from .metrics import write_metrics
 from .signatures import adopt_signers, vet
 
 Request = Mapping[str, Any]
@@ -149,17 +149,17 @@ def _apply(config: HostConfig, request: Request, bundle: Path, warning: str | No
 
 def _apply_one_step(request: Request, bundle: Path) -> int:
     """What a role must do again early in each boot. While that fails, the workers stay out."""
-    step, reason = request["step"], f"{holds.FOR_ROLLOUT}{request['by']} failed at boot"
+    step, reason = request["step"], f"{holds.PROVISION_BY}{request['by']} failed at boot"
     config, result = HostConfig(request["config"], [], [], [step], {}, {"overrides": {}}), HostOutcome()
     only = {"only": [], "skip": [], "candidates": [step["place"]], "captures": []}
     session = Session(Events(result.hear, _show), bundle, lambda: False)
     with run_lock(STATE, request["by"], outcome.say, lambda: False):
         ending = walk(Provision(config, unattended=True, selection=only), session)
     if ending.error:
-        Files().write(str(holds.ROLLOUT), f"{reason}: {headline(ending.error)}")
+        holds.place(HoldKind.BOOT, f"{reason}: {headline(ending.error)}")
         return outcome.report("failed", headline(ending.error))
-    if read_line(holds.ROLLOUT).startswith(reason):
-        holds.ROLLOUT.unlink()
+    if holds.placed().get(HoldKind.BOOT, "").startswith(reason):
+        holds.lift(HoldKind.BOOT)
     return 0
 
 

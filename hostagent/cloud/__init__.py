@@ -3,15 +3,13 @@
 import base64
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypedDict
+from typing import TypedDict
 from urllib.parse import quote, unquote, urlsplit
 
-from ..base.errors import Failure
-from ..base.registry import Registry, name_of
-from ..base.retry import retry
-
-if TYPE_CHECKING:
-    from ..base.web import Body
+from hostagent.base.errors import Failure
+from hostagent.base.registry import Registry, name_of
+from hostagent.base.retry import retry
+from hostagent.base.web import Body, request
 
 _KEPT_IN_URLS = "%/:=&?~#+!$,;'@()*[]"
 
@@ -56,7 +54,7 @@ class Cloud:
         """This machine's tags or attributes. Only those whose names start with `prefix` are needed."""
         return {}
 
-    def open_object(self, bucket: str, name: str) -> "Body":
+    def open_object(self, bucket: str, name: str) -> Body:
         """Anything with `read(size)`, for a `with` block."""
         raise NotImplementedError
 
@@ -114,10 +112,8 @@ def is_address(url: str) -> bool:
     return bool(re.fullmatch(r"https?://[^/\s]+(/.*)?", url) or object_store(url))
 
 
-def open_url(url: str) -> "Body":
+def open_url(url: str) -> Body:
     """One try to read over HTTP, or from a bucket with the host's own identity."""
-    from ..base.web import request
-
     parts, headers = urlsplit(url), {}
     if parts.scheme not in ("http", "https"):
         if not (cloud := object_store(url)):

@@ -1,8 +1,9 @@
 """What the clouds' metadata servers have in common."""
 
-from ..base.errors import Failure
-from ..base.retry import Transient
-from ..base.sysfs import read_line
+from hostagent.base.errors import Failure
+from hostagent.base.retry import Transient
+from hostagent.base.sysfs import read_line
+from hostagent.base.web import Refused, request
 
 ADDRESS = "169.254.169.254"
 
@@ -21,8 +22,6 @@ def dmi(name: str) -> str:
 
 def ask(method: str, url: str, headers: dict[str, str], value: str | None = None) -> str | None:
     """None if there is no such entry."""
-    from ..base.web import Refused, request
-
     try:
         with request(url, headers, method=method, data=None if value is None else value.encode(), direct=True) as body:
             return body.read().decode(errors="replace")

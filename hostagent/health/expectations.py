@@ -1,16 +1,18 @@
 """What a host should have, against what it has."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from ..base.errors import Failure, failures_at, nearest
-from ..base.structs import Frozen
-from ..base.values import AbsolutePath, ByteCount, convert, readable_bytes
-from .checks import Action, Finding
+from hostagent.base.errors import Failure, failures_at, nearest
+from hostagent.base.values import AbsolutePath, ByteCount, convert, readable_bytes
+
+from .finding import Action, Code, Finding
 
 
-class Key(Frozen):
+@dataclass(frozen=True)
+class Key:
     rule: Literal["exact", "least", "glob"]
     # How a value reads.
     form: str
@@ -93,8 +95,10 @@ def judge(expect: Mapping[str, Any], found: Mapping[str, Any]) -> Iterator[Findi
             yield Finding(key, "unknown", "it could not be read")
         elif wrong := [described(key, *part) for part in parts.items() if not meets(key, part[1], wanted)]:
             surplus = about.rule == "exact" and min(parts.values()) > wanted
-            mend = ("Mend `expect`, if the host is right.", "none") if surplus else (about.fix, about.action)
-            yield Finding(key, "fail", f"{', '.join(wrong)}, expected {told}", *mend)  # type: ignore[arg-type]
+            fault = Finding(
+                key, "fail", f"{', '.join(wrong)}, expected {told}", about.fix, about.action, Code.UNEXPECTED
+            )
+            yield replace(fault, fix="Mend `expect`, if the host is right.", action="none") if surplus else fault
         else:
             yield Finding(key, "ok", ", ".join(dict.fromkeys(map(about.shown, parts.values()))))
 
@@ -104,10 +108,16 @@ def _narrow_while_idle(found: Mapping[str, Any], wanted: int) -> str:
     return ", ".join(described("pcie_width", gpu, width) for gpu, width in widths if width < wanted)
 
 
-def losses(most: dict[str, int], found: Mapping[str, Any], expect: Mapping[str, Any]) -> Iterator[Finding]:
-    """Against the host's own past, which `most` holds. It only warns, since a part may be taken out on purpose."""
+def with_losses(findings: list[Finding], most: dict[str, int], found: Mapping[str, Any]) -> list[Finding]:
+    """Against the host's own past, which `most` holds. Alone that only warns: a part may be taken out on purpose."""
+    judged = {finding.name for finding in findings}
     for key in filter(found.__contains__, ("cpus", "memory", "gpus", "nvme", "infiniband")):
         most[key] = max(most.get(key, 0), found[key])
-        if key not in expect and found[key] < most[key] and not meets(key, found[key], most[key]):
+        if meets(key, found[key], most[key]):
+            continue
+        findings = [replace(it, code=Code.PART_LOST) if it.name == key and not it.passes else it for it in findings]
+        if key not in judged:
             detail = f"{KEYS[key].shown(found[key])}, and it had {KEYS[key].shown(most[key])}"
-            yield Finding(key, "warn", detail, "If that is meant, run `hostagent resume --mended`.")
+            fix = "If that is meant, run `hostagent resume --mended`."
+            findings.append(Finding(key, "warn", detail, fix, code=Code.PART_LOST))
+    return findings

@@ -8,20 +8,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..base.errors import Failure
-from ..base.paths import RESULTS, STATE
-from ..bench import results
-from ..bench.measurement import STORAGE, Measurement, measurements_in
-from ..bench.results import Document
-from ..bench.storage.grid import cases_of
-from ..bench.storage.outcome import unmeasured
-from ..bench.suite import new_document
-from ..bench.suite_process import Suite, run_apart
-from . import figures
-from .checks import Finding
-from .quick import quick_look
+from hostagent.base.errors import Failure
+from hostagent.base.paths import RESULTS, STATE
+from hostagent.bench import results
+from hostagent.bench.measurement import STORAGE, Measurement, measurements_in
+from hostagent.bench.results import Document
+from hostagent.bench.storage.grid import cases_of
+from hostagent.bench.storage.outcome import unmeasured
+from hostagent.bench.suite import new_document
+from hostagent.bench.suite_process import Suite, run_apart
+
+from . import floors
+from .finding import Code, Finding
+from .quick import quick_level
 from .settings import GPU_PROBES, Settings
-from .stored_figures import past_figures
+from .stored_results import past_figures
 from .verdict import Health
 from .workers import Workers, may_be_busy
 
@@ -35,7 +36,7 @@ class Busy(Failure):
 def measure(settings: Settings, tell: Callable[[str], None], memory: dict[str, Any]) -> list[Document]:
     """One run, or two if the first misses a floor. Oldest first. `memory` gains what the links had under load."""
     runs = [_run_once(settings, tell, memory)]
-    if any(each.fix == figures.AGAIN for each in figures.judge(measurements_in(runs[0]), [], settings.floor)):
+    if any(each.code == Code.UNCONFIRMED for each in floors.judge(measurements_in(runs[0]), [], settings.floor)):
         runs.append(_run_once(settings, tell, memory))
     if os.access(STATE, os.W_OK):  # looking leaves nothing on a host that was never provisioned
         RESULTS.mkdir(exist_ok=True)
@@ -53,7 +54,7 @@ def _watching_links(memory: dict[str, Any]) -> Iterator[Callable[[str], None]]:
     def watch() -> None:
         while not is_over.wait(1):
             if is_loaded.is_set():
-                quick_look(Settings(), memory, only="gpus")
+                quick_level(Settings(), memory, only="gpus")
 
     def hear(text: str) -> None:
         if text.startswith(GPU_PROBES):
@@ -69,7 +70,7 @@ def _watching_links(memory: dict[str, Any]) -> Iterator[Callable[[str], None]]:
 
 
 def require_idle(when: str) -> Health:
-    seen = quick_look(Settings(), {}, only="gpus")
+    seen = quick_level(Settings(), {}, only="gpus")
     busy = [worker.name for worker in Workers().where(may_be_busy)]
     busy += [gpu for gpu, processes in seen.found.get("gpu_processes", {}).items() if processes]
     if busy:
@@ -99,17 +100,17 @@ def _run_once(settings: Settings, tell: Callable[[str], None], memory: dict[str,
     return document | {"request": settings.parameters()}
 
 
-def full_look(
-    settings: Settings, look: Callable[[], Health], tell: Callable[[str], None], memory: dict[str, Any]
+def full_level(
+    settings: Settings, run_quick_level: Callable[[], Health], tell: Callable[[str], None], memory: dict[str, Any]
 ) -> Health:
-    """`look` gives the quick level. It comes last, so that it knows the links under load."""
+    """The quick level comes last, so that it knows the links under load."""
     runs: list[list[Measurement]] = [[]]
     try:
         runs += map(measurements_in, measure(settings, tell, memory))
-        findings = figures.judge(runs[-1], runs[-2], settings.floor, partial(past_figures, settings.parameters()))
+        findings = floors.judge(runs[-1], runs[-2], settings.floor, partial(past_figures, settings.parameters()))
     except Failure as failure:
         findings = [Finding("figures", "unknown", failure.cause, failure.fix)]
-    quick = look()
+    quick = run_quick_level()
     # Today's figures take the place of the stored ones.
     kept = [each for each in quick.checks if each.name not in {fresh.name for fresh in findings}]
     checks = kept + [each for each in findings if each.name not in settings.ignore]

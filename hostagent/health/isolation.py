@@ -9,27 +9,27 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..base.structs import Struct
-from ..base.sysfs import process_identity, read_line
-from ..system import commands
+from hostagent.base.sysfs import process_identity, read_line
+from hostagent.system import commands, processes
 
 # For each check, the processes of an earlier run that did not die.
 _STUCK = Path("/run/hostagent/stuck" if os.geteuid() == 0 else f"/run/user/{os.geteuid()}/hostagent-stuck")
 _SECONDS_TO_DIE = 0.2
-_AT_ONCE = 32
 
 Work = Callable[[], Iterable[Any]]
 
 
-class Said(Struct):
+@dataclass
+class Said:
     """What a work yielded, as JSON values, and why it did not reach its end."""
 
     values: list[Any] = field(default_factory=list)
-    trouble: str | None = "its process died"
+    error: str | None = "its process died"
+    has_hung: bool = False
 
 
 class _Child:
@@ -52,15 +52,15 @@ class _Child:
         return [self.pid, *self.sent("group")[-1:]]
 
 
-def run_apart(works: Mapping[str, Work], seconds: float) -> dict[str, Said]:
+def run_apart(works: Mapping[str, Work], seconds: float, at_once: int = 32) -> dict[str, Said]:
     """A few at a time, so that many checks do not starve each other. Each has `seconds` from its own start."""
     said, waiting, running = {name: Said() for name in works}, deque(works), dict[int, _Child]()
     try:
         while waiting or running:
-            while waiting and len(running) < _AT_ONCE:
+            while waiting and len(running) < at_once:
                 name = waiting.popleft()
                 if stuck := _still_stuck(name):
-                    said[name].trouble = f"an earlier check still hangs, as process {stuck}"
+                    said[name] = Said([], f"an earlier check still hangs, as process {stuck}", has_hung=True)
                 else:
                     child = _Child(name, works[name], seconds)
                     running[child.pipe] = child
@@ -71,7 +71,7 @@ def run_apart(works: Mapping[str, Work], seconds: float) -> dict[str, Said]:
                 os.waitpid(child.pid, 0)
                 said[child.name] = Said(child.sent("value"), None if child.sent("end") else "its process died")
             for child in late:
-                said[child.name] = Said(child.sent("value"), f"it gave no answer within {seconds:g} s")
+                said[child.name] = Said(child.sent("value"), f"it gave no answer within {seconds:g} s", has_hung=True)
             _end(late)
             for child in *ended, *late:
                 os.close(running.pop(child.pipe).pipe)
@@ -129,12 +129,10 @@ def _end(children: list[_Child]) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(group, signal.SIGKILL)
     time.sleep(_SECONDS_TO_DIE)
-    stats = {
-        int(path.parent.name): read_line(path).rpartition(")")[2].split() for path in Path("/proc").glob("[0-9]*/stat")
-    }
+    left = processes.everyone()
     for name, own in groups.items():
         os.waitpid(own[0], os.WNOHANG)
-        if living := [pid for pid, stat in stats.items() if stat and stat[0] != "Z" and int(stat[2]) in own]:
+        if living := [process.pid for process in left if process.group in own]:
             with contextlib.suppress(OSError):
                 _STUCK.mkdir(parents=True, exist_ok=True)
                 _record_of(name).write_text(json.dumps(list(map(process_identity, living))))

@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ..base.values import figure
-from ..bench.measurement import Measurement
-from .checks import Finding
+from hostagent.base.values import figure
+from hostagent.bench.measurement import Measurement
+
 from .expectations import KEYS, described, parts_of
-from .figures import label, slow
+from .finding import Finding
+from .floors import label, slow
 from .verdict import Health
 
 T = TypeVar("T")

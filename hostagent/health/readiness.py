@@ -4,10 +4,11 @@ import importlib.util
 import os
 from collections.abc import Sequence
 
-from ..base.errors import Failure
-from ..bench.storage.case import TORCH_ENGINES, Case
-from ..system.facts import Facts
-from . import checks
+from hostagent.base.errors import Failure
+from hostagent.bench.storage.case import TORCH_ENGINES, Case
+from hostagent.system.facts import Facts
+
+from .running import examine
 
 
 def require_ready(cases: Sequence[Case], *, every_engine: bool) -> None:
@@ -18,6 +19,6 @@ def require_ready(cases: Sequence[Case], *, every_engine: bool) -> None:
         names.append("cupy")
     if engines & set(TORCH_ENGINES) and not importlib.util.find_spec("torch"):
         raise Failure("PyTorch is not installed.", "Install torch beside hostagent.")
-    findings = checks.examine(facts, names, cases[0].dirs[0])
+    findings = examine(facts, names, cases[0].dirs[0])
     if failed := [f"{each.name}: {each.detail} {each.fix}" for each in findings if not each.passes]:
         raise Failure("\n".join(failed))

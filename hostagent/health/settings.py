@@ -1,24 +1,29 @@
 """What a `health` step asks for, as the host keeps it."""
 
 import json
-from dataclasses import asdict, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..base.paths import FULL_TIER
-from ..base.registry import IN_BUNDLE, also_use_extensions
-from ..base.structs import Frozen
-from ..system import stored
-from .workers import Worker
+from hostagent.base.paths import FULL_TIER
+from hostagent.base.registry import IN_BUNDLE, also_use_extensions
+from hostagent.system import stored
+
+from .workers import Worker, runner
+from .workers.slurm import UNIT, Slurm
 
 SCHEMA = 1
 FILE = Path("/etc/hostagent/health.json")
 CODE, PROGRAM = FULL_TIER / "health/code", FULL_TIER / "health/run"
+# Read while FILE is damaged.
+COPY = FULL_TIER / "health/settings.json"
 FULL_UNIT = "hostagent-health-full.service"
 GPU_PROBES = ("gemm", "gpu_memory", "host_to_gpu")
 
 
-class Settings(Frozen):
+@dataclass(frozen=True)
+class Settings:
     expect: dict[str, Any] = field(default_factory=dict)
     floor: dict[str, float] = field(default_factory=dict)
     commands: dict[str, str] = field(default_factory=dict)
@@ -36,13 +41,15 @@ class Settings(Frozen):
     @classmethod
     def installed(cls) -> "Settings | None":
         """The host's own. Its own checks and workers are then known too."""
-        if not (written := stored.load(FILE, SCHEMA)):
-            return None
-        also_use_extensions(CODE.resolve() / IN_BUNDLE)
         try:
-            return cls(**written["settings"])
-        except (KeyError, TypeError):
-            raise stored.Damaged(f"{FILE} is not what hostagent wrote.", "Run `hostagent provision`.") from None
+            settings = _read(FILE)
+        except stored.Damaged:  # an unfit host must not work on
+            settings = cls()
+            with suppress(stored.Damaged):
+                settings = _read(COPY) or settings
+        if settings:
+            also_use_extensions(CODE.resolve() / IN_BUNDLE)
+        return settings
 
     def text(self) -> str:
         return json.dumps({"schema": SCHEMA, "settings": asdict(self)}, indent=1) + "\n"
@@ -58,9 +65,27 @@ class Settings(Frozen):
     @property
     def awaited(self) -> list[Worker]:
         """Slurm is gated from its first start, although no step of ours sets it up."""
-        from .workers.slurm import UNIT, Slurm
 
         return list(filter(self.gates, [Slurm("slurm", UNIT)]))
 
     def gates(self, worker: Worker) -> bool:
-        return not worker.is_called("slurm") if self.gate is None else any(map(worker.is_called, self.gate))
+        if self.gate is None:
+            return not worker.is_called("slurm")
+        return any(map(worker.is_called, self.gate))
+
+
+def damaged_files() -> list[Path]:
+    """Of the `health` and `worker` steps."""
+    try:
+        _read(FILE)
+    except stored.Damaged:
+        return [FILE, *runner.damaged_files()]
+    return runner.damaged_files()
+
+
+def _read(path: Path) -> Settings | None:
+    written = stored.load(path, SCHEMA)
+    try:
+        return Settings(**written["settings"]) if written else None
+    except (KeyError, TypeError):
+        raise stored.Damaged(f"{path} is not what hostagent wrote.") from None

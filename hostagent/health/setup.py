@@ -1,17 +1,17 @@
 """What the `health` role needs beyond files and units."""
 
-from ..base.errors import Failure, nearest
-from ..base.paths import library_files, package_files
-from ..bench.storage.case import DEFAULT_SHAPES, shape_name
-from ..system import code_copy
+from hostagent.base.errors import Failure, nearest
+from hostagent.base.paths import library_files, package_files
+from hostagent.bench.storage.case import DEFAULT_SHAPES, shape_name
+from hostagent.system import code_copy
+
+from .gate import record
 from .quick import check_names
-from .record import Record
-from .settings import CODE as CODE
-from .settings import FULL_UNIT, GPU_PROBES, Settings
-from .stored_figures import standings
+from .settings import CODE, FULL_UNIT, GPU_PROBES, Settings
+from .stored_results import standings
 
 FIGURES = (*(shape_name(*shape) for shape in DEFAULT_SHAPES), *GPU_PROBES)
-_OF_THE_GATE = ("benchmark", "figures", "flapping", "idle", "gate")
+_OF_THE_GATE = ("benchmark", "figures", "flapping", "idle", "gate", "workers")
 
 
 def check_names_in(settings: Settings) -> None:
@@ -35,4 +35,4 @@ def install_code() -> None:
 def lacks_figures(settings: Settings) -> bool:
     """Whether a floor has no figure to judge, and no run is waiting."""
     unmeasured = settings.floor and not next(standings(settings)).newest
-    return bool(unmeasured) and FULL_UNIT not in Record.load().due
+    return bool(unmeasured) and FULL_UNIT not in record.load().due

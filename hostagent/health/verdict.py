@@ -1,18 +1,19 @@
 """A host's findings, and what they add up to."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from ..base.structs import Struct
-from ..bench.measurement import Measurement
-from ..system import stored
-from .checks import Action, Finding
+from hostagent.bench.measurement import Measurement
+from hostagent.system import stored
+
+from .finding import Action, Finding
 
 _GRAVEST_FIRST: tuple[Action, ...] = ("replace", "reboot", "reset", "none")
 
 
-class Health(Struct):
+@dataclass
+class Health:
     checks: list[Finding]
     level: str = "quick"
     # What the host has, by the keys of `expect`.
@@ -49,17 +50,9 @@ class Health(Struct):
     @classmethod
     def from_json(cls, written: Mapping[str, Any]) -> "Health":
         """Raises ValueError, LookupError or TypeError for a damaged one."""
-        checks = [Finding(**each) for each in written["checks"]]
-        if not all(each.action in _GRAVEST_FIRST and isinstance(each.detail, str) for each in checks):
-            raise ValueError("a check is damaged")
+        checks = list(map(Finding.from_json, written["checks"]))
         figures = list(map(Measurement.from_json, written["figures"]))
         stored.seconds(written["checked"])
         return cls(
             checks, written["level"], dict(written["found"]), figures, list(written["workers"]), written["checked"]
         )
-
-
-def reason_of(faults: list[Finding]) -> str:
-    """One line, for where a worker's keeper looks."""
-    text = " ".join("; ".join(f"{each.name}: {each.detail}" for each in faults).split())[:300]
-    return "".join(letter if letter.isprintable() else "?" for letter in text)

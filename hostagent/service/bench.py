@@ -4,16 +4,18 @@ import contextlib
 import os
 import sys
 
-from ..base.errors import Failure, explain
-from ..base.paths import RESULTS
-from ..bench import installation, results, service_run
-from ..bench.request import REQUEST, Installed, Request
-from ..bench.standing import standing
-from ..boot.metrics import write_metrics
-from ..report.terminal import Terminal
-from ..report.terminal.benchmark import show_benchmark
-from ..system import commands
-from ..system.files import Files
+from hostagent.agent.metrics import write_metrics
+from hostagent.base.errors import Failure, explain
+from hostagent.base.paths import RESULTS
+from hostagent.base.terminal import Terminal
+from hostagent.bench import installation, results, service_run
+from hostagent.bench.exclusive import machine_to_itself
+from hostagent.bench.request import REQUEST, Installed, Request
+from hostagent.bench.standing import standing
+from hostagent.bench.suite import run_suite
+from hostagent.bench.view import show_benchmark
+from hostagent.system import commands
+from hostagent.system.files import Files
 
 # The sandbox forbids what CUDA would otherwise do for itself: load nvidia-uvm, and make the device files.
 _GPU_SET_UP = (["modprobe", "nvidia-uvm"], ["nvidia-modprobe", "-u", "-c", "0"], ["nvidia-smi", "-L"])
@@ -31,9 +33,6 @@ def _prepare(request: Request) -> None:
 
 
 def _measure(installed: Installed, terminal: Terminal) -> int:
-    from ..bench.exclusive import machine_to_itself
-    from ..bench.suite import run_suite
-
     request = installed.request
     with machine_to_itself(terminal.say):
         document = run_suite(request.probe_names(), request.cases(), lambda _: None, model=request.model_case())

@@ -1,42 +1,70 @@
 """What the gate's units run: `check`, `full`, `open`, and `hold UNIT` and `release UNIT` around a measurement."""
 
+import logging
 import sys
 from typing import Any
 
-from ..base.errors import Failure, explain
-from ..boot.metrics import write_metrics
-from ..health.gate import open_gate
-from ..health.settings import FULL_UNIT, Settings
-from ..health.verdict import reason_of
+from hostagent.agent.metrics import write_metrics
+from hostagent.base.errors import Failure, explain
+from hostagent.health.finding import reason_of
+from hostagent.health.gate import record
+from hostagent.health.gate.checking import check_and_act
+from hostagent.health.gate.events import GateRemoved, MeasurementAsked
+from hostagent.health.gate.gate import open_gate
+from hostagent.health.settings import FULL_UNIT, Settings
+
+log = logging.getLogger(__name__)
 
 
 def _check() -> None:
     with open_gate() as gate:
-        before = gate.record.health or {}
-        health = gate.check()
-        gate.start_what_is_due()
-    if (health.verdict, health.workers) != (before.get("verdict"), before.get("workers")):
-        unclear = [each for each in health.checks if not each.passes]
-        print(f"The host is {health.verdict}. {reason_of(unclear)}".strip())
+        before = gate.state.last_check
+        health = check_and_act(gate)
+        gate.wait_for_room()
+    if not before or health.verdict != before.verdict:
+        log.info("The host is %s. %s", health.verdict, reason_of(each for each in health.checks if not each.passes))
 
 
 def _measure() -> None:
-    from ..health import full
-    from ..system import stored
+    from hostagent.health import full  # the checks of each minute do not need the benchmark
 
     memory: dict[str, Any] = {}
     try:
-        full.measure(Settings.installed() or Settings(), print, memory)
+        full.measure(Settings.installed() or Settings(), log.info, memory)
     except full.Busy as busy:
-        print(busy.cause)
+        log.info(busy.cause)
         with open_gate() as gate:
-            gate.record.due.setdefault(FULL_UNIT, stored.now())
+            gate.handle(MeasurementAsked(FULL_UNIT))
     with open_gate() as gate:
         links = {key: value for key, value in memory.get("gpus", {}).items() if "pcie_" in key}
-        gate.record.memory.setdefault("gpus", {}).update(links)
+        gate.state.memory.setdefault("gpus", {}).update(links)
+        record.save(gate.state)
+
+
+def _hold(unit: str) -> None:
+    with open_gate() as gate:
+        if not gate.make_room_for(unit):
+            log.info("The host has work. This starts again when it is idle.")
+            sys.exit(1)
+
+
+def _release(unit: str) -> None:
+    with open_gate() as gate:
+        if gate.state.measuring == unit:
+            check_and_act(gate, after=unit)
+
+
+def _open_for_good() -> None:
+    """Before the gate is taken off the host."""
+    with open_gate() as gate:
+        gate.state.last_check = None
+        gate.handle(GateRemoved())
+    for name, error in gate.workers.errors.items():
+        raise Failure(f"{name} may still be drained, so the gate stays: {error}")
 
 
 def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s", stream=sys.stdout)
     try:
         match sys.argv[1:]:
             case ["check"]:
@@ -44,19 +72,14 @@ def main() -> None:
             case ["full"]:
                 _measure()
             case ["hold", unit]:
-                with open_gate() as gate:
-                    if not gate.hold(unit):
-                        print("The host has work. This starts again when it is idle.")
-                        sys.exit(1)
+                _hold(unit)
             case ["release", unit]:
-                with open_gate() as gate:
-                    gate.release(unit)
+                _release(unit)
             case ["open"]:
-                with open_gate() as gate:
-                    gate.open_for_good()
+                _open_for_good()
             case _:
                 raise Failure("this is for hostagent's units.", "Run `hostagent health`.")
     except Exception as error:
-        print(explain(error))
+        log.error(explain(error))
         sys.exit(255)  # to ExecCondition, anything less means "not now"
-    write_metrics(print)
+    write_metrics(log.warning)

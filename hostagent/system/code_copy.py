@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from ..base import store
+from hostagent.base import store
+
 from .files import Files
 
 

@@ -1,21 +1,25 @@
 """What the host is. Each fact is read when it is first used."""
 
+import fcntl
 import os
+import platform
+import socket
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from ..base.errors import Failure
-from ..base.structs import Frozen
-from ..base.sysfs import host_name, read_line
-from ..cloud import Instance, describe_instance, this_cloud
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import host_name, read_line
+from hostagent.cloud import Instance, describe_instance, this_cloud
+
 from .gpus import Gpu, find_gpus
 
 _SIOCGIFADDR = 0x8915
 
 
-class OperatingSystem(Frozen):
+@dataclass(frozen=True)
+class OperatingSystem:
     id: str
     version: str
     codename: str
@@ -30,8 +34,6 @@ class Facts:
 
     @cached_property
     def fqdn(self) -> str:
-        import socket
-
         name = os.uname().nodename
         try:
             canonical = socket.getaddrinfo(name, None, flags=socket.AI_CANONNAME)[0][3]
@@ -42,9 +44,6 @@ class Facts:
     @cached_property
     def ipv4(self) -> str | None:
         """The first address of the interface that has the default route."""
-        import fcntl
-        import socket
-
         routes = (line.split() for line in read_line("/proc/net/route").splitlines()[1:])
         defaults = sorted((int(row[6]), row[0]) for row in routes if row[1] == row[7] == "00000000")
         for _, interface in defaults:
@@ -87,8 +86,6 @@ class Facts:
 
     @cached_property
     def os(self) -> OperatingSystem:
-        import platform  # only a host needs it
-
         release = platform.freedesktop_os_release()
         version = release.get("VERSION_ID", "")
         return OperatingSystem(

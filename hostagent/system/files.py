@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ..base.errors import Failure
+from hostagent.base.errors import Failure
+
 from . import selinux
 from .folders import opened_folder, opened_parent
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ..base.errors import Failure
+from hostagent.base.errors import Failure
 
 _ANYONE = -1
 _SHARED = stat.S_IWGRP | stat.S_IWOTH

@@ -1,20 +1,19 @@
 """Find NVIDIA GPUs, with or without a working driver."""
 
+import ctypes
 import importlib.util
 import os
 import re
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, cast
+from typing import TypedDict, cast
 
-from ..base.errors import Failure
-from ..base.paths import FULL_TIER_PYTHON
-from ..base.sysfs import read_line
+from hostagent.base.errors import Failure
+from hostagent.base.paths import FULL_TIER_PYTHON
+from hostagent.base.sysfs import read_line
+
 from . import commands
-
-if TYPE_CHECKING:
-    import ctypes
 
 _PCI = Path("/sys/bus/pci/devices")
 _DRIVEN = Path("/proc/driver/nvidia/gpus")
@@ -124,8 +123,6 @@ def python_packages(gpus: list[Gpu]) -> tuple[str, str, str]:
 
 def load_libcuda() -> "ctypes.CDLL":
     """The driver's own library, which nvidia-smi does not need and everything else does."""
-    import ctypes
-
     try:
         return ctypes.CDLL(_LIBCUDA)
     except OSError as error:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..base.errors import Failure
-from ..base.sysfs import process_identity
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import process_identity
+
 from . import commands
 from .stored import now
 
@@ -35,7 +36,8 @@ def wait_for_lock(descriptor: int, announce: Callable[[], None], give_up: Callab
 
 @contextmanager
 def run_lock(folder: Path, who: str, tell: Callable[[str], None], give_up: Callable[[], bool]) -> Iterator[None]:
-    descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+    access = os.O_RDWR | os.O_CREAT if os.access(folder, os.W_OK) else os.O_RDONLY  # `drain` works on a read-only disk
+    descriptor = os.open(folder / "lock", access, 0o600)
 
     def announce() -> None:
         tell(f"waiting for another run: {os.pread(descriptor, _FIELD, 0).decode(errors='replace').strip()}")

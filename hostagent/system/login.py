@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ..base.errors import Failure
-from ..base.sysfs import read_line
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import read_line
+
 from . import authorized_keys, commands, processes
 from .sshd import SshdSettings
 

@@ -2,11 +2,11 @@
 
 import os
 import re
+from dataclasses import dataclass
 
-from ..base.structs import Frozen
 
-
-class Mount(Frozen):
+@dataclass(frozen=True)
+class Mount:
     path: str
     type: str
     source: str

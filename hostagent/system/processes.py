@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..base.errors import Failure
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import read_line
 
 _GRACE_SECONDS, _MOST_SECONDS = 5, 30
 
@@ -21,6 +22,10 @@ class Process:
     # The real one: a server of root's may act as a user for a moment.
     uid: int
     depth_of_containers: int
+    group: int
+
+    def arguments(self) -> list[str]:
+        return read_line(f"/proc/{self.pid}/cmdline").split("\0")
 
 
 def _read(pid: int) -> Process | None:
@@ -31,7 +36,8 @@ def _read(pid: int) -> Process | None:
     if status["State"].startswith("Z") and status["Threads"] == "1":
         return None
     depth = len(status.get("NSpid", "").split()[1:])
-    return Process(pid, int(status["PPid"]), status["Name"], int(status["Uid"].split()[0]), depth)
+    uid, group = int(status["Uid"].split()[0]), int(status.get("NSpgid", "0").split()[0])
+    return Process(pid, int(status["PPid"]), status["Name"], uid, depth, group)
 
 
 def everyone() -> list[Process]:

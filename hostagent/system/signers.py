@@ -5,12 +5,9 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from ..base.errors import Failure
+from hostagent.base.errors import Failure
+from hostagent.base.store import NAMESPACE
 
-FOLDER = "/var/lib/hostagent/signing"
-SIGNERS = f"{FOLDER}/signers"
-# A signature that a key made for git, or for anything else, is no good here.
-NAMESPACE = "hostagent"
 _KEY = r"((?:sk-)?(?:ssh|ecdsa)-[\w@.-]+)[ \t]+(AAAA\S*)"
 _OPTION = r'(?i:cert-authority|(?:namespaces|valid-after|valid-before)="[ !#-~]*")'
 # The parts of a key after its type. A line that was wrapped or cut has fewer.

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ..base.errors import Failure
-from ..base.sysfs import read_line
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import read_line
+
 from . import authorized_keys, commands
 
 UNITS = "ssh.service", "sshd.service", "ssh.socket", "sshd.socket"

@@ -3,10 +3,12 @@
 import json
 import pwd
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ..base.errors import Failure
+from hostagent.base.errors import Failure
+
 from .files import Files
 
 LARGEST = 64 << 20
@@ -27,8 +29,6 @@ def when(seconds: float) -> str:
 
 def seconds(when: str) -> float:
     """The Unix time of what `now` gave."""
-    from datetime import datetime
-
     return datetime.fromisoformat(when.replace("Z", "+00:00")).timestamp()
 
 

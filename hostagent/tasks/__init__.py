@@ -1,18 +1,20 @@
 """The Invoke tasks. Only `namespace` is public: add it to your own tasks.py."""
 
-import importlib as _importlib
-import typing as _typing
+from types import ModuleType
 
-if _typing.TYPE_CHECKING:
-    import invoke
+import invoke
 
-    namespace: invoke.Collection
+from . import bench, configuration, exec, experiment, health, pod, provision, results, startup, status, workers
+from ._command import Command
 
 __all__ = ["namespace"]
 
 
-def __getattr__(name: str) -> object:
-    """Made when first used, since `hostagent provision` needs neither Invoke nor the other commands."""
-    if name != "namespace":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _importlib.import_module("._invoke", __name__).namespace
+def _tasks_in(*modules: ModuleType) -> invoke.Collection:
+    members = [member for module in modules for member in vars(module).values()]
+    return invoke.Collection("hostagent", *(member.task() for member in members if isinstance(member, Command)))
+
+
+namespace = _tasks_in(bench, configuration, exec, health, provision, results, startup, status, workers)
+namespace.add_collection(_tasks_in(experiment), "experiment")
+namespace.add_collection(_tasks_in(pod), "pod")

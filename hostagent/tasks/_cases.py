@@ -4,25 +4,31 @@ import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import Failure, failures_at
-from ..base.structs import Frozen
-from ..base.values import parse_bytes, show
+from hostagent.base.errors import Failure, failures_at
+from hostagent.base.values import parse_bytes, show
+from hostagent.bench import results
+from hostagent.bench.exclusive import machine_to_itself
+from hostagent.bench.measurement import Measurement
+from hostagent.bench.model.case import ModelCase
+from hostagent.bench.storage.case import CHOICES, DEFAULT_SIZE, Case, check_choice
+from hostagent.bench.storage.grid import cases_of
+from hostagent.bench.storage.places import nameless_file
+
 from ._command import FINE, Call, comma_list, flag, whole_number
 
 if TYPE_CHECKING:
-    from ..bench.measurement import Measurement
-    from ..bench.model.case import ModelCase
-    from ..bench.storage.case import Case
-    from ..report.terminal.activity import Activity
+    from hostagent.controller.report.terminal.activity import Activity
 
 NO_RESULTS: dict[str, Any] = {"results": []}
 
 
-class CaseFlags(Frozen):
+@dataclass(frozen=True)
+class CaseFlags:
     dir: str | None = flag("Folders for the scratch file; several run at once. Default: /var/tmp.")
     file: str | None = flag("An existing file, which is only read.")
     engine: str | None = flag("auto, all, posix, libaio, io_uring, kvikio, cufile, torch or torch_fast.")
@@ -53,10 +59,7 @@ class CaseFlags(Frozen):
     def every_gpu(self) -> bool:
         return str(self.gpu).strip().lower() == "all"
 
-    def cases(self, **default_axes: list[Any]) -> list["Case"]:
-        from ..bench.storage.case import DEFAULT_SIZE
-        from ..bench.storage.grid import cases_of
-
+    def cases(self, **default_axes: list[Any]) -> list[Case]:
         given = self.axes()
         cases = cases_of(self.fixed(), default_axes | given)
         if not {"block_size", "threads"} & (default_axes.keys() - given.keys()):
@@ -65,9 +68,7 @@ class CaseFlags(Frozen):
         size = os.path.getsize(cases[0].file) if cases[0].file else DEFAULT_SIZE
         return [case for case in cases if case.block_size * (case.threads or 1) <= (case.size or size)] or cases
 
-    def model_case(self, path: str, loaders: tuple[str, ...], window: str | None) -> "ModelCase":
-        from ..bench.model.case import ModelCase
-
+    def model_case(self, path: str, loaders: tuple[str, ...], window: str | None) -> ModelCase:
         if not path:
             raise Failure("--model is empty.", "Give it a value.")
         given = {name: values for name, values in self.axes().items() if name in ("target", "repeats", "seconds")}
@@ -91,7 +92,7 @@ class CaseFlags(Frozen):
             folders = [self.dir] if os.path.isdir(self.dir) else comma_list("dir", self.dir)
             fixed["dirs"] = tuple(map(os.path.expanduser, folders))
         if self.every_gpu:
-            from ..bench.storage.admission import every_gpu
+            from hostagent.bench.storage.admission import every_gpu
 
             fixed["gpus"] = every_gpu()
         elif self.gpu is not None:
@@ -99,8 +100,6 @@ class CaseFlags(Frozen):
         return fixed
 
     def axes(self) -> dict[str, list[Any]]:
-        from ..bench.storage.case import CHOICES
-
         readers: dict[str, Callable[[str, str], Any]] = {
             **dict.fromkeys(CHOICES, _choice),
             **dict.fromkeys(["size", "block_size", "buffer_size"], _size),
@@ -115,9 +114,6 @@ class CaseFlags(Frozen):
 
     def output(self, default: str | None = None, *, resuming: bool = False) -> Path | None:
         """Where the result goes. A bad place is refused now, and not after the run."""
-        from ..bench import results
-        from ..bench.storage.places import nameless_file
-
         if not (written := self.out or default):
             return None
         path = Path(written).expanduser().resolve()
@@ -135,15 +131,13 @@ class CaseFlags(Frozen):
             raise Failure(f"--out: {path} holds an unfinished sweep.", "Give another path.")
         return path
 
-    def logs(self, call: Call) -> Callable[["Measurement"], None]:
-        from ..bench.storage.search.deepspeed import Logs
+    def logs(self, call: Call) -> Callable[[Measurement], None]:
+        from hostagent.bench.storage.search.deepspeed import Logs
 
         return Logs(Path(self.log_dir).expanduser(), call.terminal.say).write if self.log_dir else lambda _: None
 
 
 def _choice(name: str, text: str) -> str:
-    from ..bench.storage.case import check_choice
-
     check_choice(name.replace("-", "_"), text.lower(), ("all",) if name == "engine" else ())
     return text.lower()
 
@@ -163,16 +157,15 @@ def seconds(name: str, text: str, most: float = 86400) -> float:
 @contextlib.contextmanager
 def running(call: Call, total: int = 0) -> Iterator["Activity"]:
     """With the machine to itself, and a view of its `total` cases."""
-    from ..bench.exclusive import machine_to_itself
-    from ..report.terminal.activity import activity
+    from hostagent.controller.report.terminal.activity import activity
 
     with machine_to_itself(call.terminal.say), activity(call.terminal, total) as shown:
         yield shown
 
 
-def list_cases(call: Call, cases: list["Case"], model: "ModelCase | None" = None) -> int:
+def list_cases(call: Call, cases: list[Case], model: ModelCase | None = None) -> int:
     """For --dry."""
-    from ..bench.model.loaders import loaders_named
+    from hostagent.bench.model.loaders import loaders_named
 
     call.answer(results=[], cases=[case.as_json() for case in cases])
     rows = [(case.name, case.engine, case.threads or "auto", case.queue_depth or "auto") for case in cases]

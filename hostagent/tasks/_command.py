@@ -9,15 +9,14 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
-from ..base.errors import Failure, explain, nearest
-from ..base.structs import Struct
-from ..base.values import show
-from ..report.terminal import Terminal
+import invoke
 
-if TYPE_CHECKING:
-    import invoke
+from hostagent.base.errors import Failure, explain, nearest
+from hostagent.base.terminal import Terminal
+from hostagent.base.values import show
 
 SCHEMA = 1
 FINE, FAILED, DIFFERENT = 0, 1, 2
@@ -50,7 +49,8 @@ def comma_list(name: str, text: object) -> list[str]:
     return items
 
 
-class Call(Struct):
+@dataclass
+class Call:
     """One use of a command."""
 
     as_json: bool
@@ -96,29 +96,7 @@ class Command:
                 raise
             return fail(call, explain(error), self._empty)
 
-    def read_plain(self, words: Sequence[str]) -> dict[str, Any] | None:
-        """The flags, if each is known and has its value. None leaves them to Invoke."""
-        defaults = {field.name: field.default for field in self._fields} | {"json": False}
-        names, given = {f"--{name.replace('_', '-')}": name for name in defaults}, dict[str, Any]()
-        for word in (left := iter(words)):
-            option, joined, value = word.partition("=")
-            name = names.get(option, "")
-            if defaults.get(name) is False and not (joined or name in given):
-                given[name] = True
-                continue
-            value = value if joined else next(left, "")
-            if (
-                not name
-                or defaults[name] is False
-                or value[:1] in ("", "-")
-                or not isinstance(given.get(name, []), list)
-            ):
-                return None
-            given[name] = [*given.get(name, ()), value] if defaults[name] == () else value
-        return given
-
     def task(self) -> "invoke.Task[Any]":
-        import invoke
 
         @functools.wraps(self._function)
         def task(context: invoke.Context, *positional: Any, **given: Any) -> None:

@@ -5,42 +5,43 @@ import shlex
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..base.errors import Failure
-from ..base.paths import PACKAGE
-from ..base.registry import use_extensions
-from ..base.structs import Frozen
-from ..base.sysfs import host_name
-from ..config.inventory import Inventory, Target
-from ..fleet.options import Options
+from hostagent.agent.engine.events import Event, Events
+from hostagent.agent.engine.outcome import HostEnded, HostOutcome
+from hostagent.agent.jobs import Job, Session, run_job
+from hostagent.base.errors import Failure
+from hostagent.base.paths import PACKAGE
+from hostagent.base.registry import use_extensions
+from hostagent.base.sysfs import host_name
+from hostagent.controller.config.host_list import read_host_list
+from hostagent.controller.config.inventory import Inventory, Target
+from hostagent.controller.config.load import DEFAULT_FILE, Config, config_path, read_document, read_inventory
+from hostagent.controller.fleet.links import LINKS
+from hostagent.controller.fleet.options import Options
+from hostagent.controller.fleet.rollout import Rollout
+from hostagent.controller.fleet.ssh.prompts import Prompts
+from hostagent.controller.report.terminal.failures import abridged, show_failures
+from hostagent.controller.report.terminal.progress import ProgressView
+
 from ._command import FAILED, FINE, Call, choice, comma_list, flag, warn, whole_number
-
-if TYPE_CHECKING:
-    from ..boot.jobs import Job
-    from ..config.load import Config
-    from ..engine.events import Event
-    from ..engine.outcome import HostOutcome
 
 NO_HOSTS: Mapping[str, Any] = {"hosts": []}
 
 
-class ConfigFlags(Frozen):
+@dataclass(frozen=True)
+class ConfigFlags:
     config: str | None = flag("The configuration file. Default: hostagent.toml.")
     preset: str | None = flag("A ready configuration, such as bench-host.")
 
-    def load(self) -> "Config":
-        from ..config.load import Config, config_path
-
+    def load(self) -> Config:
         return Config(config_path(self.config, self.preset), warn)
 
     def read(self, *, optional: bool = True) -> tuple[Path, dict[str, Any], Inventory]:
         """For commands that need no steps, and perhaps no file either."""
-        from ..config.load import DEFAULT_FILE, config_path, read_document, read_inventory
-
         if optional and not (self.config or self.preset or DEFAULT_FILE.exists()):
             return DEFAULT_FILE, {}, Inventory()
         use_extensions(path := config_path(self.config, self.preset))
@@ -56,7 +57,8 @@ class ConfigFlags(Frozen):
         return use_extensions(path) if path.exists() and not self.preset else {}
 
 
-class VariableFlags(Frozen):
+@dataclass(frozen=True)
+class VariableFlags:
     var: Sequence[str] = flag("Override a variable: name=value. Repeatable.", ())
     group: Sequence[str] = flag("The groups of a host that [hosts] does not list.", ())
 
@@ -64,7 +66,8 @@ class VariableFlags(Frozen):
         return [group for written in self.group for group in comma_list("group", written)]
 
 
-class SshFlags(Frozen):
+@dataclass(frozen=True)
+class SshFlags:
     """Every command that reaches a host has these."""
 
     hosts: str | None = flag("Names, groups or globs, comma-separated. !NAME leaves out; @FILE or @- reads a list.")
@@ -75,8 +78,6 @@ class SshFlags(Frozen):
     rekey: bool = flag("Replace the key of the hosts named with --hosts.", False)
 
     def options(self) -> Options:
-        from ..fleet.links import LINKS
-
         if self.rekey and self.hosts is None:
             raise Failure("--rekey needs --hosts.", "Name the hosts that were re-imaged.")
         ssh_config = self.ssh_config and os.path.expanduser(self.ssh_config)
@@ -103,6 +104,7 @@ class SshFlags(Frozen):
         return [target.name for target in inventory.select(selectors, (), aliases)] if aliases else selectors
 
 
+@dataclass(frozen=True)
 class HostFlags(SshFlags):
     local: bool = flag("Work on this machine, with no SSH.", False)
     parallel: str | None = flag("Hosts at once, or a share such as 10%. Default: 32, and 10% with --drain.")
@@ -152,7 +154,7 @@ def _ansible_files(written: str) -> list[str]:
     """The items of --hosts that name an Ansible inventory."""
     if not (files := [item for item in _items(written) if item.startswith(("@", "!@")) and item.lstrip("!@")]):
         return []
-    from ..config.ansible import is_inventory
+    from hostagent.controller.config.ansible import is_inventory
 
     return [item for item in files if is_inventory(Path(item.partition("@")[2]).expanduser())]
 
@@ -165,7 +167,7 @@ def _selectors(written: str, inventory: Inventory) -> tuple[list[str], dict[str,
 
     among = Inventory()
     for item in files:
-        from ..config.ansible import read_ansible
+        from hostagent.controller.config.ansible import read_ansible
 
         sign, _, source = item.partition("@")
         brought = read_ansible(Path(source).expanduser(), Path())
@@ -179,8 +181,6 @@ def _selectors(written: str, inventory: Inventory) -> tuple[list[str], dict[str,
             selectors += brought.hosts if all(each.startswith("!") for each in items) else ()
     for item in items:
         if item.startswith(("@", "!@")):
-            from ..config.host_list import read_host_list
-
             sign, _, source = item.partition("@")
             listed, warnings = read_host_list(source, inventory, aliases, unwanted=bool(sign))
             selectors += [sign + selector for selector in listed]
@@ -195,20 +195,12 @@ def run_on_hosts(
     call: Call,
     where: HostFlags,
     targets: Sequence[Target],
-    job_for: Callable[[str], "Job"],
+    job_for: Callable[[str], Job],
     files: Mapping[str, Path] | None = None,
-    listener: Callable[[str, "Event"], None] = lambda *_: None,
-) -> list["HostOutcome"]:
+    listener: Callable[[str, Event], None] = lambda *_: None,
+) -> list[HostOutcome]:
     """`listener` also hears each host's events. If it raises, that host fails."""
     options = where.options(len(targets))
-    if targets and targets[0].address:
-        from ..fleet.ssh.settings import ask_ahead
-
-        ask_ahead(targets[0], options.ssh_config)  # it takes as long as these imports
-    from ..fleet.rollout import Rollout
-    from ..fleet.ssh.prompts import Prompts
-    from ..report.terminal.progress import ProgressView
-
     jobs = {target.name: replace(job_for(target.name), verbose=where.verbose) for target in targets}
     planning = any(job.command == "plan" for job in jobs.values())
     if any(getattr(job, "drain", False) for job in jobs.values()):
@@ -216,7 +208,7 @@ def run_on_hosts(
         options = replace(options, draining=True, parallel=parallel)
     with ProgressView(call.terminal, list(jobs), planning=planning, verbose=where.verbose) as view:
 
-        def watch(host: str, event: "Event") -> None:
+        def watch(host: str, event: Event) -> None:
             view(host, event)
             listener(host, event)
 
@@ -224,13 +216,8 @@ def run_on_hosts(
         return rollout.run(targets, jobs, lambda: view.say("Stopping after each host's step. Ctrl-C again to leave."))
 
 
-def ask_this_machine(call: Call, source: ConfigFlags, where: HostFlags, job: "Job") -> list["HostOutcome"]:
+def ask_this_machine(call: Call, source: ConfigFlags, where: HostFlags, job: Job) -> list[HostOutcome]:
     """Run a job that only looks, as the current user."""
-    from ..boot.jobs import Session, run_job
-    from ..engine.events import Events
-    from ..engine.outcome import HostEnded
-    from ..report.terminal.progress import ProgressView
-
     source.extensions(), where.options()
     began, outcome = time.monotonic(), job.blank_outcome(host_name())
     view = partial(ProgressView(call.terminal, [outcome.host], planning=False, verbose=where.verbose), outcome.host)
@@ -240,27 +227,23 @@ def ask_this_machine(call: Call, source: ConfigFlags, where: HostFlags, job: "Jo
     return [outcome]
 
 
-def answer(call: Call, outcomes: Sequence["HostOutcome"], **more: Any) -> int:
+def answer(call: Call, outcomes: Sequence[HostOutcome], **more: Any) -> int:
     """The JSON document, if it was asked for. Gives the exit code."""
     call.answer(hosts=[outcome.as_json() for outcome in outcomes], **more)
     return FINE if all(outcome.succeeded for outcome in outcomes) else FAILED
 
 
 def show_what_is_left(
-    call: Call, name: str, inventory: Inventory, outcomes: Sequence["HostOutcome"], *flags: Any
+    call: Call, name: str, inventory: Inventory, outcomes: Sequence[HostOutcome], *flags: Any
 ) -> None:
     """After a run on several hosts: the failures, and the command `name` with the same flags for just those hosts."""
     if len(outcomes) > 1 and (left := [outcome for outcome in outcomes if not outcome.succeeded]):
-        from ..report.terminal.failures import show_failures
-
         show_failures(call.terminal, left)
         show_retry(call, name, inventory, outcomes, *flags)
 
 
-def show_retry(call: Call, name: str, inventory: Inventory, outcomes: Sequence["HostOutcome"], *flags: Any) -> None:
+def show_retry(call: Call, name: str, inventory: Inventory, outcomes: Sequence[HostOutcome], *flags: Any) -> None:
     if len(outcomes) > 1 and (left := [outcome for outcome in outcomes if not outcome.succeeded]):
-        from ..report.terminal.failures import abridged
-
         written = next((group.hosts for group in flags if isinstance(group, SshFlags)), None)
         files = [item for item in _ansible_files(written or "*") if item.startswith("@")]
         names = (outcome.host if files else inventory.selector_of(outcome.host) for outcome in left)

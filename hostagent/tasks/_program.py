@@ -1,33 +1,58 @@
-"""The `hostagent` command."""
+"""Invoke as the `hostagent` command."""
 
-import atexit
-import gc
-import glob
-import importlib
-import os
+import re
 import sys
 
-# Invoke's start is a quarter of a run that changes nothing, so these go round it where it would add nothing.
-_IN_A_HURRY = {"provision": "provision", "plan": "provision", "status": "status", "facts": "status", "health": "health"}
+import invoke
+
+from hostagent.base.errors import nearest
+from hostagent.base.terminal import Terminal
+from hostagent.base.version import __version__
+
+from . import namespace
+from ._command import FAILED, Call, fail, leave
+
+_FLAG_HELP = (
+    "Give a flag once, with several values as a,b. "
+    "`hostagent --list` shows the commands, and `hostagent --help COMMAND` their flags."
+)
 
 
-def _invoke_is_configured() -> bool:
-    """Its settings may ask for a dry run."""
-    files = glob.glob("/etc/invoke.*") + glob.glob(".invoke.*", root_dir=os.path.expanduser("~"))
-    return bool(files) or any(name.startswith("INVOKE_") for name in os.environ)
+def _unknown_word(error: invoke.exceptions.ParseError) -> str | None:
+    if not (unknown := re.fullmatch(r"No idea what ['\"](.*)['\"] is!", str(error))):
+        return None
+    word, command = unknown[1], error.context and error.context.name
+    if command and error.context and word.startswith("-"):
+        return f"`{command}` has no flag {word}. {nearest(word, error.context.flags)}"
+    if command:
+        return f"`{command}` does not take `{word}` there. {_FLAG_HELP}"
+    if word.startswith("-"):
+        return f"{word} is not a flag of hostagent itself. A command's flags come after its name."
+    return f"there is no command `{word}`. {nearest(word, namespace.task_names)}"
+
+
+class _Program(invoke.Program):
+    def parse_tasks(self) -> None:
+        try:
+            super().parse_tasks()
+        except invoke.exceptions.ParseError as error:
+            call = Call("--json" in (self.argv or []), False, Terminal(sys.stderr))
+            if "pod.env" in (self.argv or []) and not call.as_json:
+                print("false")  # its output goes to `eval`
+            message = _unknown_word(error) or f"{error} {_FLAG_HELP}"
+            raise invoke.Exit(code=fail(call, message, {})) from None
+
+    def update_config(self, merge: bool = True) -> None:
+        if self.args.config.value:  # Invoke's own --config, which names a file of another kind
+            raise invoke.Exit("hostagent: --config comes after the command: hostagent provision --config FILE")
+        super().update_config(merge)
 
 
 def main() -> None:
-    # Looking for garbage among the libraries' objects, as they load and at exit, would take another sixth.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    name, *words = sys.argv[1:] or [""]
-    if name in _IN_A_HURRY and not _invoke_is_configured():
-        command = getattr(importlib.import_module(f"{__package__}.{_IN_A_HURRY[name]}"), name)
-        if (given := command.read_plain(words)) is not None:
-            from ._command import leave
-
-            leave(command.run(given, dry=False))
-    from . import _invoke
-
-    _invoke.main()
+    program = _Program(name="hostagent", binary="hostagent", namespace=namespace, version=__version__)
+    try:
+        program.run([sys.argv[0], "--write-pyc", *sys.argv[1:]])  # start-up is most of a run that changes nothing
+    except BrokenPipeError:
+        leave(FAILED)  # the reader left, as `head` does
+    except SystemExit as ending:
+        leave(int(ending.code or 0))

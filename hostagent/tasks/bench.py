@@ -5,31 +5,37 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import Failure, explain
-from ..base.structs import Frozen
-from ..base.values import figure
+from hostagent.agent.jobs import Bench
+from hostagent.base.errors import Failure, explain
+from hostagent.base.values import figure
+from hostagent.bench import results
+from hostagent.bench.measurement import measurements_in
+from hostagent.bench.model.case import ModelCase
+from hostagent.bench.storage.case import Case
+from hostagent.bench.view import show_benchmark, show_heading, show_remarks
+from hostagent.controller.report.terminal.hosts import show_measurements
+
 from ._cases import NO_RESULTS, CaseFlags, list_cases, running, seconds
 from ._command import FAILED, FINE, Call, comma_list, command, flag
 from ._hosts import ConfigFlags, HostFlags, answer, run_on_hosts, show_what_is_left
 
 if TYPE_CHECKING:
-    from ..bench.model.case import ModelCase
-    from ..bench.probes.storage import Timetable
-    from ..bench.storage.case import Case
+    from hostagent.bench.probes.storage import Timetable
 
 
-class TimetableFlags(Frozen):
+@dataclass(frozen=True)
+class TimetableFlags:
     start_at: str | None = flag("Take the first sample at this Unix time, so that several hosts measure together.")
     slot: str | None = flag(
         "With --start-at, the seconds from one sample's start to the next. Default: --seconds plus 1."
     )
 
-    def timetable(self, cases: Sequence["Case"]) -> "Timetable | None":
-        from ..bench.probes.storage import Timetable
+    def timetable(self, cases: Sequence[Case]) -> "Timetable | None":
+        from hostagent.bench.probes.storage import Timetable
 
         if self.start_at is None:
             return None
@@ -37,7 +43,8 @@ class TimetableFlags(Frozen):
         return Timetable(seconds("start-at", self.start_at, most=time.time() + 86400), slot)
 
 
-class ProbeFlags(Frozen):
+@dataclass(frozen=True)
+class ProbeFlags:
     probe: str | None = flag(
         "What to measure, comma-separated: storage, gemm, gpu_memory, host_to_gpu, or your own. Default: storage."
     )
@@ -49,13 +56,13 @@ class ProbeFlags(Frozen):
     def loaders(self) -> tuple[str, ...]:
         return ("auto",) if self.loader is None else tuple(comma_list("loader", self.loader.lower()))
 
-    def model_case(self, flags: CaseFlags) -> "ModelCase | None":
+    def model_case(self, flags: CaseFlags) -> ModelCase | None:
         if self.model is None and (self.loader, self.window) != (None, None):
             raise Failure("--loader and --window are for a model, and none was given.", "Add --model PATH.")
         return None if self.model is None else flags.model_case(self.model, self.loaders, self.window)
 
     def names(self, flags: CaseFlags) -> list[str]:
-        from ..bench.probes import PROBES
+        from hostagent.bench.probes import PROBES
 
         implied = ["storage"] * (self.model is None and self.probe is None) + ["model_load"] * (self.model is not None)
         named = [] if self.probe is None else comma_list("probe", self.probe)
@@ -73,8 +80,7 @@ def bench(
     call: Call, flags: CaseFlags, together: TimetableFlags, which: ProbeFlags, source: ConfigFlags, where: HostFlags
 ) -> int:
     """Measure storage to GPU, or a model's load. A comma list in a flag gives several cases."""
-    from ..bench.suite import run_suite
-    from ..report.terminal.benchmark import show_benchmark
+    from hostagent.bench.suite import run_suite
 
     source.extensions()
     if where.hosts is not None:
@@ -93,10 +99,8 @@ def bench(
 
 
 def _bench_hosts(call: Call, flags: CaseFlags, which: ProbeFlags, source: ConfigFlags, where: HostFlags) -> int:
-    from ..bench.suite import passed
-    from ..bench.suite_process import Suite
-    from ..boot.jobs import Bench
-    from ..report.terminal.hosts import show_measurements
+    from hostagent.bench.suite import passed
+    from hostagent.bench.suite_process import Suite
 
     for path in *(flags.dir or "/").split(","), flags.file or "/", which.model or "/":
         if not path.strip().startswith("/"):
@@ -123,11 +127,10 @@ def _bench_hosts(call: Call, flags: CaseFlags, which: ProbeFlags, source: Config
 @command(NO_RESULTS)
 def sweep(call: Call, flags: CaseFlags) -> int:
     """Measure a grid of settings. By default: libaio writes, at 5 depths and 8 block sizes. It resumes."""
-    from ..bench.storage.search.sweep import DEFAULT_AXES, Sweep
-    from ..bench.storage.search.tune import flags as flags_of
-    from ..health.readiness import require_ready
-    from ..report.terminal.benchmark import show_heading, show_remarks
-    from ..report.terminal.heat_map import show_heat_maps
+    from hostagent.bench.storage.search.sweep import DEFAULT_AXES, Sweep
+    from hostagent.bench.storage.search.tune import flags as flags_of
+    from hostagent.controller.report.terminal.heat_map import show_heat_maps
+    from hostagent.health.readiness import require_ready
 
     cases = flags.cases(**DEFAULT_AXES | ({"op": ["read"]} if flags.file else {}))
     if call.dry:
@@ -162,10 +165,9 @@ def sweep(call: Call, flags: CaseFlags) -> int:
 @command(NO_RESULTS)
 def tune(call: Call, flags: CaseFlags) -> int:
     """Find the best settings, for hostagent, DeepSpeed and KvikIO. Comma lists set what is searched."""
-    from ..bench.storage.search.sweep import DEFAULT_AXES
-    from ..bench.storage.search.tune import tune as search
-    from ..health.readiness import require_ready
-    from ..report.terminal.benchmark import show_benchmark
+    from hostagent.bench.storage.search.sweep import DEFAULT_AXES
+    from hostagent.bench.storage.search.tune import tune as search
+    from hostagent.health.readiness import require_ready
 
     threads = sorted({1, min(len(os.sched_getaffinity(0)), 8)})
     operations = ["read"] if flags.file else ["read", "write"]
@@ -194,9 +196,6 @@ def _show_best(call: Call, document: dict[str, Any]) -> None:
 @contextlib.contextmanager
 def _keeping(call: Call, document: dict[str, Any], output: Path | None, log: Callable[[Any], None]) -> Iterator[None]:
     """Save before anything is shown, as a reader may close the pipe. If that fails, show the figures all the same."""
-    from ..bench import results
-    from ..bench.measurement import measurements_in
-
     try:
         saved = output and results.save(document, output)
         for measurement in measurements_in(document):
@@ -211,7 +210,7 @@ def _keeping(call: Call, document: dict[str, Any], output: Path | None, log: Cal
 
 
 def _finish(call: Call, flags: CaseFlags, document: dict[str, Any], *, every_loader: bool = False) -> int:
-    from ..bench.suite import passed
+    from hostagent.bench.suite import passed
 
     call.answer(**document)
     return FINE if passed(document, every_engine=not (flags.every_engine or every_loader)) else FAILED

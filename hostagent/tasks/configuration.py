@@ -1,38 +1,37 @@
 """init, roles and schema: help with writing a configuration."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ..base.errors import Failure
-from ..base.structs import Frozen
+from hostagent.agent.engine.loader import RoleLoader
+from hostagent.base.errors import Failure
+
 from ._command import FINE, Call, command, flag
 
-if TYPE_CHECKING:
-    from ..engine.loader import RoleLoader
 
-
-class FileFlags(Frozen):
+@dataclass(frozen=True)
+class FileFlags:
     config: str = flag("The configuration file; your roles/ folder is beside it.", "hostagent.toml")
 
-    def roles(self) -> "RoleLoader":
-        from ..engine.loader import RoleLoader
-
+    def roles(self) -> RoleLoader:
         return RoleLoader(Path(self.config).expanduser().parent / "roles")
 
 
-class InitFlags(Frozen):
+@dataclass(frozen=True)
+class InitFlags:
     preset: str | None = flag("Start from this preset.")
 
 
-class RoleFlags(Frozen):
+@dataclass(frozen=True)
+class RoleFlags:
     name: str | None = flag("Show this role's parameters.")
 
 
 @command()
 def init(call: Call, file: FileFlags, flags: InitFlags) -> int:
     """Write a starting hostagent.toml."""
-    from ..config.starter import starter_text
+    from hostagent.controller.config.starter import starter_text
 
     path, text = Path(file.config).expanduser(), starter_text(flags.preset)
     if path.exists() or path.is_symlink():
@@ -49,7 +48,7 @@ def init(call: Call, file: FileFlags, flags: InitFlags) -> int:
 @command({"roles": []})
 def roles(call: Call, file: FileFlags, flags: RoleFlags) -> int:
     """List the roles, or document one."""
-    from ..config.reference import describe, describe_all
+    from hostagent.controller.config.reference import describe, describe_all
 
     loader = file.roles()
     described = [describe(flags.name, loader.load(flags.name))] if flags.name else describe_all(loader)
@@ -70,7 +69,7 @@ def roles(call: Call, file: FileFlags, flags: RoleFlags) -> int:
 @command()
 def schema(call: Call, file: FileFlags) -> int:
     """Print the JSON Schema of hostagent.toml."""
-    from ..config.schema import json_schema
+    from hostagent.controller.config.schema import json_schema
 
     print(json.dumps(json_schema(file.roles()), indent=2))
     return FINE

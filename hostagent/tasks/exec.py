@@ -1,12 +1,16 @@
 """exec."""
 
-from ..base.errors import Failure
-from ..base.structs import Frozen
+from dataclasses import dataclass
+
+from hostagent.base.errors import Failure
+from hostagent.controller.report.terminal.outputs import show_outputs
+
 from ._command import FINE, Call, command, flag
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, show_retry
 
 
-class ExecFlags(Frozen):
+@dataclass(frozen=True)
+class ExecFlags:
     run: str | None = flag("The command, for bash. Its input is closed.")
     sudo: bool = flag("Run it as root. Default: as the user who logs in.", False)
 
@@ -14,8 +18,7 @@ class ExecFlags(Frozen):
 @command(NO_HOSTS)
 def exec(call: Call, source: ConfigFlags, where: HostFlags, flags: ExecFlags) -> int:
     """Run a command on hosts. Like outputs are shown once."""
-    from ..fleet.execution import execute
-    from ..report.terminal.outputs import show_outputs
+    from hostagent.controller.fleet.execution import execute
 
     if not (flags.run or "").strip():
         raise Failure("--run is missing.", "Give the command in quotes, such as --run 'uname -r'.")

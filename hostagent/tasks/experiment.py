@@ -4,55 +4,60 @@ import contextlib
 import os
 import sys
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..base.errors import Failure, nearest
-from ..base.structs import Frozen
+from hostagent.base.errors import Failure, nearest
+
 from ._command import FAILED, FINE, Call, command, flag, whole_number
 from ._hosts import ConfigFlags, SshFlags
 
 if TYPE_CHECKING:
-    from ..experiment.experiment import Experiment
+    from hostagent.controller.experiment.experiment import Experiment
 
 NO_JOBS: dict[str, Any] = {"jobs": []}
 
 
-class PlanFlags(Frozen):
+@dataclass(frozen=True)
+class PlanFlags:
     backend: str | None = flag("local, ssh, slurm or aws-batch, in place of the file's.")
     image: str | None = flag("The container image, for aws-batch.")
     parallel: str | None = flag("Jobs at once on each host, or in each Slurm array.")
 
 
-class RunFlags(Frozen):
+@dataclass(frozen=True)
+class RunFlags:
     retry_failed: bool = flag("Run the failed and the stopped jobs again.", False)
     again: bool = flag("Run every job again that has ended.", False)
     detach: bool = flag("Submit, and do not wait.", False)
     yes: bool = flag("On a terminal, do not ask before making what costs money.", False)
 
 
-class LogFlags(Frozen):
+@dataclass(frozen=True)
+class LogFlags:
     job: str | None = flag("A job's name, a part of it, or a glob. Default: all.")
     failed: bool = flag("Only the failed jobs.", False)
     tail: str | None = flag("Only the last lines of each.")
 
 
-class ReportFlags(Frozen):
+@dataclass(frozen=True)
+class ReportFlags:
     out: str = flag("The folder for the dated CSV file and page. Default: the working directory.", ".")
     csv: str | None = flag("The CSV file's own path.")
     html: str | None = flag("The page's own path.")
 
 
-class CleanupFlags(Frozen):
+@dataclass(frozen=True)
+class CleanupFlags:
     delete_results: bool = flag("Also delete the results, the logs and the state.", False)
 
 
 def _opened(
     call: Call, source: ConfigFlags, login: SshFlags, plan: PlanFlags | None = None, *, must_have_run: bool = True
 ) -> contextlib.AbstractContextManager["Experiment"]:
-    from ..experiment.opening import open_experiment
+    from hostagent.controller.experiment.opening import open_experiment
 
     path, document, inventory = source.read(optional=False)
     flags = None
@@ -76,7 +81,7 @@ def plan(call: Call, source: ConfigFlags, login: SshFlags, flags: PlanFlags) -> 
 
 
 def _plan(call: Call, experiment: "Experiment") -> int:
-    from ..experiment import view
+    from hostagent.controller.experiment import view
 
     spec, resources = experiment.spec, experiment.backend.resources()
     jobs = [job.as_json() for job in experiment.jobs] if call.as_json else []
@@ -89,7 +94,7 @@ def _plan(call: Call, experiment: "Experiment") -> int:
 @command(NO_JOBS)
 def run(call: Call, source: ConfigFlags, login: SshFlags, flags: PlanFlags, own: RunFlags) -> int:
     """Submit the jobs that have not run, and wait for them. It resumes. Exits 1 if a job failed."""
-    from ..experiment import view
+    from hostagent.controller.experiment import view
 
     again = ["failed", "stopped", *["succeeded"] * own.again] if own.again or own.retry_failed else []
     with _opened(call, source, login, flags) as experiment:
@@ -101,7 +106,7 @@ def run(call: Call, source: ConfigFlags, login: SshFlags, flags: PlanFlags, own:
 
 
 def _agree_to_costs(call: Call, experiment: "Experiment", agreed: bool) -> None:
-    from ..experiment import view
+    from hostagent.controller.experiment import view
 
     if not any(resource.cost for resource in experiment.backend.resources()):
         return
@@ -113,7 +118,7 @@ def _agree_to_costs(call: Call, experiment: "Experiment", agreed: bool) -> None:
 
 
 def _conclude(call: Call, experiment: "Experiment", *, listing: bool, must_succeed: bool = False) -> int:
-    from ..experiment import view
+    from hostagent.controller.experiment import view
 
     counts = experiment.counts()
     call.answer(
@@ -167,9 +172,9 @@ def stop(call: Call, source: ConfigFlags, login: SshFlags) -> int:
 @command({"rows": []})
 def report(call: Call, source: ConfigFlags, login: SshFlags, flags: ReportFlags) -> int:
     """Join the results with the jobs' parameters, in a dated CSV file and an HTML page."""
-    from ..experiment import view
-    from ..experiment.report import Report, show_report
-    from ..report.output import write_output
+    from hostagent.controller.experiment import view
+    from hostagent.controller.experiment.report import Report, show_report
+    from hostagent.controller.report.output import write_output
 
     with _opened(call, source, login) as experiment:
         experiment.poll()

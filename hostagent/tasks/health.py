@@ -1,13 +1,19 @@
 """health."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from ..base.errors import Failure
-from ..base.structs import Frozen
-from ..base.sysfs import host_name
-from ..config.inventory import Target
+from hostagent.agent.engine.host_config import HostConfig
+from hostagent.agent.engine.outcome import HostOutcome
+from hostagent.agent.engine.step_ids import roles_in
+from hostagent.agent.jobs import HealthCheck
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import host_name
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.report.terminal.health import show_health, show_matrix
+from hostagent.system.files import Files
+
 from ._command import DIFFERENT, FAILED, FINE, Call, choice, command, flag
 from ._hosts import (
     NO_HOSTS,
@@ -20,19 +26,16 @@ from ._hosts import (
     show_what_is_left,
 )
 
-if TYPE_CHECKING:
-    from ..engine.host_config import HostConfig
-    from ..engine.outcome import HostOutcome
 
-
-class HealthFlags(Frozen):
+@dataclass(frozen=True)
+class HealthFlags:
     level: str = flag("quick, or full, which also measures the storage and the GPUs.", "quick")
     learn: str | None = flag("Write a `health` step to this file, with what most of the hosts have and measure.")
 
     def output(self) -> Path | None:
         if self.learn is None:
             return None
-        from ..health.learning import HEAD
+        from hostagent.health.learning import HEAD
 
         path = Path(self.learn).expanduser()
         if not path.parent.is_dir() or path.is_dir():
@@ -45,9 +48,7 @@ class HealthFlags(Frozen):
 @command(NO_HOSTS)
 def health(call: Call, source: ConfigFlags, where: HostFlags, variables: VariableFlags, flags: HealthFlags) -> int:
     """Say whether each host is fit for work. It steers no worker. Exits 2 if one is unfit, and 1 if one is unknown."""
-    from ..boot.jobs import Health
-    from ..fleet.acceptance import compare
-    from ..report.terminal.health import show_health, show_matrix
+    from hostagent.controller.fleet.acceptance import compare
 
     level, output, inventory = choice("level", flags.level, ["quick", "full"]), flags.output(), source.inventory()
     if call.dry and level == "full":
@@ -57,8 +58,8 @@ def health(call: Call, source: ConfigFlags, where: HostFlags, variables: Variabl
     targets = [inventory.unlisted(Target(host_name()), groups)] if here else where.targets(inventory, groups)
     configs = _configs(source, targets, variables)
 
-    def ask(names: Sequence[str]) -> list["HostOutcome"]:
-        jobs = {name: Health(level, configs.get(name), bool(source.config or source.preset)) for name in names}
+    def ask(names: Sequence[str]) -> list[HostOutcome]:
+        jobs = {name: HealthCheck(level, configs.get(name), bool(source.config or source.preset)) for name in names}
         if here:
             return ask_this_machine(call, source, where, jobs[names[0]])
         chosen = [target for target in targets if target.name in jobs]
@@ -66,8 +67,7 @@ def health(call: Call, source: ConfigFlags, where: HostFlags, variables: Variabl
 
     healths = compare(outcomes := ask([target.name for target in targets]), ask)
     if output and healths and not call.dry:
-        from ..health.learning import learnt_step
-        from ..system.files import Files
+        from hostagent.health.learning import learnt_step
 
         Files().write(str(output.resolve()), learnt_step(healths))
     code = answer(call, outcomes)
@@ -83,11 +83,9 @@ def health(call: Call, source: ConfigFlags, where: HostFlags, variables: Variabl
     return DIFFERENT if "unfit" in verdicts.values() else code or (FAILED if "unknown" in verdicts.values() else FINE)
 
 
-def _configs(source: ConfigFlags, targets: Sequence[Target], variables: VariableFlags) -> dict[str, "HostConfig"]:
+def _configs(source: ConfigFlags, targets: Sequence[Target], variables: VariableFlags) -> dict[str, HostConfig]:
     """For each host, if the configuration has a `health` step."""
     if not source.read()[1].get("step"):
         return {}
-    from ..config.preflight import roles_in
-
     config = source.load()
     return config.unchecked(targets, variables.var) if "health" in roles_in(config.steps) else {}

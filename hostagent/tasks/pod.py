@@ -5,18 +5,19 @@ import dataclasses
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from ..base.structs import Frozen
 from ._cases import CaseFlags, list_cases, seconds
 from ._command import FAILED, FINE, Call, comma_list, command, flag, warn, whole_number
 from ._hosts import NO_HOSTS, ConfigFlags, SshFlags, answer
 
 if TYPE_CHECKING:
-    from ..pod.settings import Pod
+    from hostagent.controller.pod.settings import Pod
 
 
-class PodFlags(Frozen):
+@dataclass(frozen=True)
+class PodFlags:
     main: str | None = flag("The host that has the data and starts the job. Default: this machine.")
     home: str | None = flag("The job's folder, the same on every host.")
     partition: str | None = flag("A Graphcore V-IPU partition.")
@@ -24,12 +25,14 @@ class PodFlags(Frozen):
     parallel: str = flag("Hosts at once. Default: 32.", "32")
 
 
-class EnvFlags(Frozen):
+@dataclass(frozen=True)
+class EnvFlags:
     hostfile: str | None = flag("Also write an MPI hostfile here.")
     slots: str | None = flag("Ranks for each host in the hostfile. Default: the main host's GPUs, or 1.")
 
 
-class TreeFlags(Frozen):
+@dataclass(frozen=True)
+class TreeFlags:
     folder: Sequence[str] = flag("A folder, in place of those in [pod]. Repeatable.", ())
     checksum: bool = flag("Compare contents, not sizes and times.", False)
 
@@ -37,21 +40,23 @@ class TreeFlags(Frozen):
         return {"sync": list(self.folder), "sync_if_present": []} if self.folder else {}
 
 
-class SyncFlags(Frozen):
+@dataclass(frozen=True)
+class SyncFlags:
     dry_run: bool = flag("List what would change, and change nothing. So does Invoke's --dry.", False)
     delete: bool = flag("Remove what the main host lacks from the synced folders.", False)
     direct: bool = flag("Send everything from the main host.", False)
 
 
-class StartFlags(Frozen):
+@dataclass(frozen=True)
+class StartFlags:
     lead: str | None = flag("Seconds for the hosts to prepare. Default: 15, and 5 for each GiB on each host.")
     slot: str | None = flag("Seconds from one sample's start to the next.")
 
 
 @contextlib.contextmanager
 def _pod(source: ConfigFlags, login: SshFlags, flags: PodFlags, **more: Any) -> Iterator["Pod"]:
-    from ..fleet.shell import Shells
-    from ..pod.settings import Pod, Settings
+    from hostagent.controller.fleet.shell import Shells
+    from hostagent.controller.pod.settings import Pod, Settings
 
     _, document, inventory = source.read()
     overrides = {
@@ -68,8 +73,8 @@ def _pod(source: ConfigFlags, login: SshFlags, flags: PodFlags, **more: Any) -> 
 @command({"env": {}})
 def env(call: Call, source: ConfigFlags, login: SshFlags, flags: PodFlags, own: EnvFlags) -> int:
     """Print a multi-host job's variables: eval "$(hostagent pod.env)"."""
-    from ..pod.environment import make_cache, work_out
-    from ..report.output import write_output
+    from hostagent.controller.pod.environment import make_cache, work_out
+    from hostagent.controller.report.output import write_output
 
     try:
         slots = None if own.slots is None else whole_number("slots", own.slots)
@@ -95,9 +100,9 @@ def env(call: Call, source: ConfigFlags, login: SshFlags, flags: PodFlags, own: 
 @command(NO_HOSTS)
 def sync(call: Call, source: ConfigFlags, login: SshFlags, flags: PodFlags, what: TreeFlags, own: SyncFlags) -> int:
     """Copy the pod's folders from the main host to the others, which pass them on."""
-    from ..pod.sync import Sync, trees_to_sync
-    from ..pod.view import show_sync
-    from ..report.terminal.progress import ProgressView
+    from hostagent.controller.pod.sync import Sync, trees_to_sync
+    from hostagent.controller.pod.view import show_sync
+    from hostagent.controller.report.terminal.progress import ProgressView
 
     dry, outcomes = call.dry or own.dry_run, []
     with _pod(source, login, flags, **what.overrides()) as pod:
@@ -116,8 +121,8 @@ def sync(call: Call, source: ConfigFlags, login: SshFlags, flags: PodFlags, what
 @command(NO_HOSTS)
 def check(call: Call, source: ConfigFlags, login: SshFlags, flags: PodFlags, what: TreeFlags) -> int:
     """Check names, SSH, clocks, drivers, Python and the trees, and start a rank on each host."""
-    from ..pod.check import PodCheck
-    from ..pod.view import show_readiness
+    from hostagent.controller.pod.check import PodCheck
+    from hostagent.controller.pod.view import show_readiness
 
     with _pod(source, login, flags, **what.overrides()) as pod:
         outcomes = PodCheck(pod, checksum=what.checksum).run()
@@ -129,8 +134,8 @@ def check(call: Call, source: ConfigFlags, login: SshFlags, flags: PodFlags, wha
 @command({"hosts": [], "totals": []})
 def bench(call: Call, source: ConfigFlags, login: SshFlags, flags: PodFlags, case: CaseFlags, own: StartFlags) -> int:
     """Run the storage benchmark on all hosts from a common start: the test of a shared file system."""
-    from ..pod.bench import default_timing, run_everywhere, save_each, totals
-    from ..pod.view import show_bench
+    from hostagent.controller.pod.bench import default_timing, run_everywhere, save_each, totals
+    from hostagent.controller.pod.view import show_bench
 
     cases = case.cases()
     if call.dry:

@@ -1,42 +1,46 @@
 """provision, plan, rehearse and throwaway."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-from ..base.errors import Failure
-from ..base.structs import Frozen
+from hostagent.agent.engine.outcome import HostOutcome
+from hostagent.agent.jobs import Plan, Provision
+from hostagent.base.errors import Failure
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.config.load import Config, HostConfigs
+from hostagent.controller.config.selection import select
+from hostagent.controller.report.terminal.hosts import show_run_summary
+
 from ._command import DIFFERENT, FAILED, FINE, Call, command, flag
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, VariableFlags, answer, run_on_hosts, show_what_is_left
 
-if TYPE_CHECKING:
-    from ..config.inventory import Target
-    from ..config.load import Config, HostConfigs
-    from ..engine.outcome import HostOutcome
 
-
-class StepFlags(Frozen):
+@dataclass(frozen=True)
+class StepFlags:
     only: str | None = flag("Step ids or globs, comma-separated. Their watchers and captures run too.")
     skip: str | None = flag("Step ids or globs to leave out.")
     prune: bool = flag("Remove the units, mounts and files in /etc that deleted steps left.", False)
 
-    def for_job(self, config: "Config", configs: "HostConfigs") -> dict[str, Any]:
+    def for_job(self, config: Config, configs: HostConfigs) -> dict[str, Any]:
         if self.only is None and self.skip is None:
             return {"prune": self.prune}
         if self.prune:
             raise Failure("--prune does not go with --only or --skip.", "Only a whole run shows what is left over.")
-        from ..config.selection import select
-
         return {"selection": select(configs, config.roles, self.only, self.skip)}
 
 
+@dataclass(frozen=True)
 class ProvisionFlags(StepFlags):
     drain: bool = flag("Take each host that would change out of service meanwhile, --parallel at a time.", False)
 
 
-class ReleaseFlags(Frozen):
+@dataclass(frozen=True)
+class ReleaseFlags:
     release: str = flag("The Debian release, by name or number. Default: bookworm.", "bookworm")
 
 
+@dataclass(frozen=True)
 class RehearseFlags(ReleaseFlags):
     like: str | None = flag("A host of [hosts], whose name, groups and variables the throwaway host takes.")
     verbose: bool = flag("Show every diff and line of output.", False)
@@ -71,11 +75,8 @@ def _converge(
 
 
 def _apply(
-    call: Call, where: HostFlags, targets: list["Target"], configs: "HostConfigs", *, planning: bool, **more: Any
-) -> list["HostOutcome"]:
-    from ..boot.jobs import Plan, Provision
-    from ..report.terminal.hosts import show_run_summary
-
+    call: Call, where: HostFlags, targets: list[Target], configs: HostConfigs, *, planning: bool, **more: Any
+) -> list[HostOutcome]:
     job = Plan if planning else Provision
     outcomes = run_on_hosts(call, where, targets, lambda name: job(configs.by_host[name], **more), configs.files)
     show_run_summary(call.terminal, outcomes, planning=planning)
@@ -85,13 +86,13 @@ def _apply(
 @command(NO_HOSTS)
 def rehearse(call: Call, source: ConfigFlags, variables: VariableFlags, flags: RehearseFlags) -> int:
     """Apply the configuration twice to a throwaway host. Exits 2 if anything changed again."""
-    from ..fleet import rehearsal
+    from hostagent.controller.fleet import rehearsal
 
     config, release = source.load(), rehearsal.release_name(flags.release)
     model = rehearsal.model_host(config.inventory, flags.like, variables.groups())
     configs = config.for_hosts([model], variables.var)
 
-    def apply(target: "Target", ssh_config: str) -> "HostOutcome":
+    def apply(target: Target, ssh_config: str) -> HostOutcome:
         where = HostFlags(ssh_config=ssh_config, verbose=flags.verbose)
         return _apply(call, where, [target], configs, planning=call.dry)[0]
 
@@ -106,8 +107,8 @@ def rehearse(call: Call, source: ConfigFlags, variables: VariableFlags, flags: R
 @command()
 def throwaway(call: Call, flags: ReleaseFlags) -> int:
     """Boot a blank host named demo, and open a shell here that can reach it. Leaving the shell removes the host."""
-    from ..fleet.rehearsal import blank_host, release_name
-    from ..fleet.throwaway.shell import run_shell
+    from hostagent.controller.fleet.rehearsal import blank_host, release_name
+    from hostagent.controller.fleet.throwaway.shell import run_shell
 
     name, release, output = "demo", release_name(flags.release), sys.stderr if call.as_json else sys.stdout
     if call.dry:

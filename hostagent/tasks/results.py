@@ -2,20 +2,22 @@
 
 import gc
 import os
-from dataclasses import MISSING
+from dataclasses import MISSING, dataclass
 from pathlib import Path
 
-from ..base.errors import Failure
-from ..base.structs import Frozen
+from hostagent.base.errors import Failure
+
 from ._command import DIFFERENT, FINE, Call, command, flag, warn
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, run_on_hosts, show_what_is_left
 
 
-class CollectFlags(Frozen):
+@dataclass(frozen=True)
+class CollectFlags:
     out: str = flag("The folder to fill, with a folder for each host. Default: results.", "results")
 
 
-class ReportFlags(Frozen):
+@dataclass(frozen=True)
+class ReportFlags:
     path: str = flag("A result file, or a folder of them.", MISSING)
     html: str | None = flag("Write one self-contained page to this file.")
     csv: str | None = flag("Write every result, one a row, to this file.")
@@ -25,8 +27,8 @@ class ReportFlags(Frozen):
 @command(NO_HOSTS)
 def collect(call: Call, source: ConfigFlags, where: HostFlags, flags: CollectFlags) -> int:
     """Fetch the benchmark results that are not here yet."""
-    from ..fleet.collection import Collection
-    from ..report.analysis.history import COLLECTED
+    from hostagent.controller.fleet.collection import Collection
+    from hostagent.controller.report.analysis.history import COLLECTED
 
     targets = where.targets(inventory := source.inventory())
     if call.dry:
@@ -44,10 +46,10 @@ def collect(call: Call, source: ConfigFlags, where: HostFlags, flags: CollectFla
 @command(NO_HOSTS)
 def report(call: Call, flags: ReportFlags) -> int:
     """Say which hosts are fit, which are not, and why. Exits 2 if one is unfit or flagged."""
-    from ..report.fleet import FleetReport
-    from ..report.fleet_csv import fleet_csv
-    from ..report.output import Pieces, write_output
-    from ..report.terminal.fleet import show_fleet
+    from hostagent.controller.report.fleet import FleetReport
+    from hostagent.controller.report.fleet_csv import fleet_csv
+    from hostagent.controller.report.output import Pieces, write_output
+    from hostagent.controller.report.terminal.fleet import show_fleet
 
     outputs = [name for name in (flags.html, flags.csv) if name is not None]
     for name in outputs:
@@ -66,7 +68,7 @@ def report(call: Call, flags: ReportFlags) -> int:
     if flags.csv and not call.dry:
         write_output(flags.csv, Pieces(fleet_csv(fleet)))
     if flags.html and not call.dry:
-        from ..report.html.fleet_page import fleet_page
+        from hostagent.controller.report.html.fleet_page import fleet_page
 
         write_output(flags.html, fleet_page(fleet))
     if call.as_json:

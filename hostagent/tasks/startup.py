@@ -2,15 +2,17 @@
 
 import os
 import sys
+from dataclasses import dataclass
 
-from ..base.errors import Failure
-from ..base.structs import Frozen
-from ..base.values import show
+from hostagent.base.errors import Failure
+from hostagent.base.values import show
+
 from ._command import FINE, Call, choice, command, flag, warn
 from ._hosts import ConfigFlags, VariableFlags
 
 
-class ScriptFlags(Frozen):
+@dataclass(frozen=True)
+class ScriptFlags:
     cloud: str | None = flag("gce or ec2.")
     bundle_url: str | None = flag("Where the host fetches the bundle: https, gs or s3. EC2 needs it.")
     on_failure: str = flag("keep, or poweroff so that an instance group replaces the host. Default: keep.", "keep")
@@ -18,7 +20,8 @@ class ScriptFlags(Frozen):
     signers: str | None = flag("A file of SSH public keys. The host runs the newest bundle that one of them signed.")
 
 
-class BundleFlags(Frozen):
+@dataclass(frozen=True)
+class BundleFlags:
     out: str | None = flag("The file to write.")
     sign: str | None = flag("The SSH key to sign it with, for hosts that have signers.")
 
@@ -26,10 +29,10 @@ class BundleFlags(Frozen):
 @command()
 def startup_script(call: Call, source: ConfigFlags, variables: VariableFlags, flags: ScriptFlags) -> int:
     """Print the script that sets a GCE or EC2 host up at every boot."""
-    from ..boot.startup import script
-    from ..cloud import CLOUDS, is_address
-    from ..report.output import write_output
-    from ..system.signers import allowed_signers
+    from hostagent.cloud import CLOUDS, is_address
+    from hostagent.controller.bundle import script
+    from hostagent.controller.report.output import write_output
+    from hostagent.system.signers import allowed_signers
 
     config = source.load()
     cloud = CLOUDS.named(choice("cloud", flags.cloud, CLOUDS.names()))()
@@ -60,9 +63,9 @@ def bundle(call: Call, source: ConfigFlags, variables: VariableFlags, flags: Bun
     """Write the bundle that --bundle-url, or the url of a bootstrap step, serves."""
     import tempfile
 
-    from ..boot.startup import script
-    from ..engine.step_ids import role_steps
-    from ..report.output import write_output
+    from hostagent.agent.engine.step_ids import role_steps
+    from hostagent.controller.bundle import script
+    from hostagent.controller.report.output import write_output
 
     if not flags.out:
         raise Failure("--out is missing.", "Name the file to write, such as bundle.zip.")

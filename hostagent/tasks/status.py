@@ -1,57 +1,54 @@
 """facts, status, history and doctor."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-from ..base.errors import Failure
-from ..base.structs import Frozen
+from hostagent.agent.engine.outcome import HostOutcome
+from hostagent.agent.jobs import Doctor, Facts, History, Job, Status
+from hostagent.base.errors import Failure
+from hostagent.controller.config.behind import mark_behind
+from hostagent.controller.config.load import Config
+from hostagent.controller.report.terminal import hosts, runs
+from hostagent.controller.report.terminal.health import show_matrix
+from hostagent.health.checks import known_names
+
 from ._command import Call, comma_list, command, flag, warn, whole_number
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, ask_this_machine, run_on_hosts, show_what_is_left
 
-if TYPE_CHECKING:
-    from ..boot.jobs import Job
-    from ..engine.outcome import HostOutcome
 
-
-class DoctorFlags(Frozen):
+@dataclass(frozen=True)
+class DoctorFlags:
     check: str | None = flag("The checks to run, comma-separated. Default: all.")
     dir: str | None = flag("The folder that o_direct and free_space examine. Default: /var/tmp.")
 
 
-class HistoryFlags(Frozen):
+@dataclass(frozen=True)
+class HistoryFlags:
     last: str = flag("How many runs to give for each host. Default: 100.", "100")
 
 
 @command(NO_HOSTS)
 def facts(call: Call, source: ConfigFlags, where: HostFlags) -> int:
     """Show host information."""
-    from ..boot.jobs import Facts
-
     return _ask(call, source, where, Facts())
 
 
 @command(NO_HOSTS)
 def status(call: Call, source: ConfigFlags, where: HostFlags) -> int:
     """Show each host's last run and newest benchmark, and name the hosts that are behind."""
-    from ..boot.jobs import Status
-
     return _ask(call, source, where, Status())
 
 
 @command(NO_HOSTS)
 def history(call: Call, source: ConfigFlags, where: HostFlags, flags: HistoryFlags) -> int:
     """Show past runs: when, by whom, of which configuration, and what changed."""
-    from ..boot.jobs import History
-
     return _ask(call, source, where, History(whole_number("last", flags.last)), flags)
 
 
 @command(NO_HOSTS)
 def doctor(call: Call, source: ConfigFlags, where: HostFlags, flags: DoctorFlags) -> int:
     """Validate the environment. Each failure comes with its fix."""
-    from ..boot.jobs import Doctor
-    from ..health.checks import known_names
-
     source.extensions()
     names = [] if flags.check is None else known_names(comma_list("check", flags.check))
     folder = flags.dir or "/var/tmp"
@@ -59,9 +56,7 @@ def doctor(call: Call, source: ConfigFlags, where: HostFlags, flags: DoctorFlags
     return _ask(call, source, where, Doctor(names, folder), flags)
 
 
-def _ask(call: Call, source: ConfigFlags, where: HostFlags, job: "Job", *flags: Any) -> int:
-    from ..report.terminal import hosts, runs
-
+def _ask(call: Call, source: ConfigFlags, where: HostFlags, job: Job, *flags: Any) -> int:
     if where.hosts is None:
         outcomes = ask_this_machine(call, source, where, job)
     else:
@@ -72,8 +67,6 @@ def _ask(call: Call, source: ConfigFlags, where: HostFlags, job: "Job", *flags: 
     if job.command == "status" and len(outcomes) > 1 and answered and not where.verbose:
         hosts.show_fleet_status(call.terminal, answered)
     elif job.command == "doctor" and len(outcomes) > 1 and answered and not where.verbose:
-        from ..report.terminal.health import show_matrix
-
         show_matrix(call.terminal, {outcome.host: outcome.answers["checks"] for outcome in answered}, {})
     else:
         show = {"facts": hosts.show_facts, "status": hosts.show_status, "doctor": hosts.show_checks}
@@ -85,13 +78,10 @@ def _ask(call: Call, source: ConfigFlags, where: HostFlags, job: "Job", *flags: 
     return code
 
 
-def _compare(source: ConfigFlags, where: HostFlags, outcomes: list["HostOutcome"]) -> str | None:
+def _compare(source: ConfigFlags, where: HostFlags, outcomes: list[HostOutcome]) -> str | None:
     """Gives the configuration's name, if there is one to be behind. A fault in it must not hide the hosts' answers."""
     if not any(where.hosts or outcome.answers["applied"] for outcome in outcomes):
         return None
-    from ..config.behind import mark_behind
-    from ..config.load import Config
-
     try:
         path, document, _ = source.read()
         if not document.get("step"):

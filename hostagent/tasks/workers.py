@@ -1,42 +1,38 @@
 """drain and resume."""
 
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-from ..base.structs import Frozen
+from hostagent.agent.jobs import Drain, Job, Resume
+from hostagent.controller.report.terminal.hosts import show_workers
+
 from ._command import DIFFERENT, Call, command, flag, whole_number
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, run_on_hosts, show_what_is_left
 
-if TYPE_CHECKING:
-    from ..boot.jobs import Job
 
-
-class DrainFlags(Frozen):
+@dataclass(frozen=True)
+class DrainFlags:
     timeout: str = flag("Seconds to wait for builds; they are never cut short by it. Default: no limit.", "0")
 
 
-class ResumeFlags(Frozen):
+@dataclass(frozen=True)
+class ResumeFlags:
     mended: bool = flag("Forget the errors that the kernel and the links have counted so far.", False)
 
 
 @command(NO_HOSTS)
 def drain(call: Call, source: ConfigFlags, where: HostFlags, flags: DrainFlags) -> int:
     """Let the hosts' running builds finish, then stop their workers."""
-    from ..boot.jobs import Drain
-
     return _steer(call, source, where, Drain(call.dry, whole_number("timeout", flags.timeout, least=0)), flags)
 
 
 @command(NO_HOSTS)
 def resume(call: Call, source: ConfigFlags, where: HostFlags, flags: ResumeFlags) -> int:
     """Undo drain. An unfit host stays out, and gives exit code 2."""
-    from ..boot.jobs import Resume
-
     return _steer(call, source, where, Resume(call.dry, mended=flags.mended), flags)
 
 
-def _steer(call: Call, source: ConfigFlags, where: HostFlags, job: "Job", *flags: Any) -> int:
-    from ..report.terminal.hosts import show_workers
-
+def _steer(call: Call, source: ConfigFlags, where: HostFlags, job: Job, *flags: Any) -> int:
     targets = where.targets(inventory := source.inventory())
     code = answer(call, outcomes := run_on_hosts(call, where, targets, lambda _: job, source.extensions()))
     show_workers(call.terminal, outcomes)

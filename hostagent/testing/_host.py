@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..base.registry import FOLDERS
-from ..fleet.rehearsal import release_name
-from ..fleet.throwaway.host import ThrowawayHost
-from ..fleet.throwaway.image import base_image
-from ..system.commands import PATH
+from hostagent.base.registry import FOLDERS
+from hostagent.controller.fleet.rehearsal import release_name
+from hostagent.controller.fleet.throwaway.host import ThrowawayHost
+from hostagent.controller.fleet.throwaway.image import base_image
+from hostagent.system.commands import PATH
+
 from ._command import Run, expect, hostagent
 
 

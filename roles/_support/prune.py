@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from hostagent import Change, Host, Role
-from hostagent.engine.ledger import Leftover
-from hostagent.health import holds, settings
-from hostagent.health.workers import Workers
+from hostagent.agent.engine.ledger import Leftover
+from hostagent.health import conditions, settings
+from hostagent.health.workers import Workers, _marks
 
 from ..mount import Mount
 from .disks import fstab
@@ -59,7 +59,7 @@ class Prune(Role):
             yield from without_gate(host)
         for folder, name in (os.path.split(each.path) for each in going):
             if name.endswith("hostagent-worker.conf"):  # the gate will not start a unit that is no worker any more
-                yield from drop_in(host, os.path.basename(folder).removesuffix(".d"), holds.GATE_DROP_IN, None)
+                yield from drop_in(host, os.path.basename(folder).removesuffix(".d"), conditions.GATE_DROP_IN, None)
         units = sorted(filter(None, map(_unit, going)), key=lambda unit: _KINDS_OF_UNIT.index(unit.rpartition(".")[2]))
         for unit in units:
             yield from _retirement(host, unit)
@@ -91,7 +91,7 @@ class Prune(Role):
                 if not is_ours and all(addition != each.path for each in self.leftovers):
                     return f"{addition} adds to it"
         if unit and unit.endswith(".mount") and host.systemd_running:
-            where = host.run(["systemctl", "show", "--property=Where", "--value", "--", unit]).stdout.strip()
+            where = systemd.show(unit, "Where")["Where"]
             return self._reason_to_stay_mounted(host, where)
         if path.startswith("/etc/sudoers.d/") and _gives_this_login_sudo(host, path):
             return "the login in use may owe its sudo to it"
@@ -165,11 +165,12 @@ def _stop(host: Host, unit: str) -> None:
     for worker in Workers().all:
         if unit in (worker.name, worker.unit):
             host.note(f"{unit} takes no new work, and stops once it has none")
-            worker.drain(f"{holds.BY_HAND}--prune")
-            while worker.busy():
-                time.sleep(0.5)
+            if not conditions.is_worker(unit):  # or its own stop waits
+                worker.drain("--prune")
+                while worker.busy():
+                    time.sleep(0.5)
     systemd.run_job(host, "stop", unit, _STOP_SECONDS)
-    holds.drained_mark(unit).unlink(missing_ok=True)
+    _marks.unmark(unit)
 
 
 def _reload(host: Host, units: Sequence[str]) -> None:

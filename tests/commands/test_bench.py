@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from hostagent.bench.storage.places import examine_folder
-from tests import cli
+from kit import cli
 
 SMALL = ["--size", "16M", "--target", "host", "--json"]
 

@@ -22,7 +22,7 @@ from hostagent.bench.request import Request
 from hostagent.bench.storage.places import examine_folder
 from hostagent.bench.storage.sampling import WrongData
 from hostagent.bench.suite import run_suite
-from tests import cli
+from kit import cli
 from tests.models import MIB, flip_a_byte, in_children, spoil_safetensors, write_model, write_shard
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import cli
+from kit import cli
 from tests.experiments import Lab
 
 SAMPLES = cli.ROOT / "tests/samples"

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from hostagent.experiment.backend import Attempt
-from tests import cli
+from hostagent.controller.experiment.backend import Attempt
+from kit import cli
 from tests.experiments import Lab
 
 

@@ -3,7 +3,7 @@
 import boto3
 import pytest
 
-from hostagent.experiment.backends.aws.settings import TAG
+from hostagent.controller.experiment.backends.aws.settings import TAG
 from tests.experiments import Lab
 from tests.stand_in_batch import serving
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 
 LEFT_OUT = ["file_systems", "xid", "io_errors", "nvme_health", "nvme_wear", "memory_errors"]
 

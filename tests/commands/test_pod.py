@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from tests.cli import ROOT, hostagent
+from kit.cli import ROOT, hostagent
 
 
 def test_bench_on_this_machine_ignores_the_modules_in_the_working_directory(tmp_path):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.cli import hostagent
+from kit.cli import hostagent
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import subprocess
 import threading
 import time
 
-from tests import cli
+from kit import cli
 from tests.played_fleet import SAMPLES, Rebooter, attachment, ended, failing, started
 
 RESULT = (SAMPLES / "result-1.json").read_text()

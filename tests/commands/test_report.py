@@ -11,13 +11,13 @@ from html import unescape
 
 import pytest
 
-from benchmarks.report_picture import chromium
-from benchmarks.simulated_fleet import Fault, Simulation, write_verdict
-from hostagent.report.fleet import FleetReport
-from hostagent.report.spreadsheet import csv_text
-from hostagent.report.terminal import Terminal
-from hostagent.report.terminal.fleet import show_fleet
-from tests.cli import ROOT, hostagent
+from hostagent.base.terminal import Terminal
+from hostagent.controller.report.fleet import FleetReport
+from hostagent.controller.report.spreadsheet import csv_text
+from hostagent.controller.report.terminal.fleet import show_fleet
+from kit.browser import chromium
+from kit.cli import ROOT, hostagent
+from kit.simulated_fleet import Fault, Simulation, write_verdict
 from tests.result_files import FAULTS, MARKUP, SAMPLE, sweep
 
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests import cli
+from kit import cli
 
 STEP = '[[step]]\nrole = "file"\npath = "/a"\nsource = "a"\n'
 

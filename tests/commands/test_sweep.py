@@ -8,7 +8,7 @@ import time
 import pytest
 
 from hostagent.bench.storage import kernel
-from tests import cli
+from kit import cli
 
 SMALL = ["--size", "4M", "--seconds", "0.01", "--repeats", "1", "--target", "host", "--json"]
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from hostagent.system.gpus import find_gpus
-from tests.cli import hostagent
+from kit.cli import hostagent
 
 pytestmark = pytest.mark.skipif(not find_gpus(), reason="there is no NVIDIA GPU")
 

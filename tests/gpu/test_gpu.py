@@ -7,7 +7,7 @@ import pytest
 from hostagent.bench import Case, run_case
 from hostagent.bench.storage.runner import Runner
 from hostagent.system.gpus import find_gpus
-from tests.cli import hostagent
+from kit.cli import hostagent
 
 pytestmark = pytest.mark.skipif(not find_gpus(), reason="there is no NVIDIA GPU")
 DISK = os.environ.get("HOSTAGENT_TEST_DIR", "/var/tmp")

@@ -18,7 +18,7 @@ from hostagent.bench.storage.case import Case
 from hostagent.bench.storage.core.gpu import Gpu
 from hostagent.bench.storage.sampling import WrongData
 from hostagent.system.gpus import find_gpus
-from tests.cli import hostagent
+from kit.cli import hostagent
 from tests.models import FIRST, MIB, SECOND, flip_a_byte, write_model
 
 pytestmark = pytest.mark.skipif(not find_gpus(), reason="there is no NVIDIA GPU")

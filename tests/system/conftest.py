@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from hostagent.fleet.throwaway.image import CannotBoot, base_image
+from hostagent.controller.fleet.throwaway.image import CannotBoot, base_image
 from hostagent.testing import TestHost
 
 RELEASES = ["bookworm", "trixie"]

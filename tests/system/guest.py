@@ -8,10 +8,10 @@ import subprocess
 import textwrap
 import time
 
-from hostagent.fleet.throwaway.host import PORT
-from hostagent.fleet.throwaway.image import CannotBoot, base_image
+from hostagent.controller.fleet.throwaway.host import PORT
+from hostagent.controller.fleet.throwaway.image import CannotBoot, base_image
 from hostagent.testing import TestHost
-from tests import cli
+from kit import cli
 
 PACKAGES = [
     "linux-image-amd64",

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.cli import ROOT
+from kit.cli import ROOT
 
 QUICK = ["--preset", "bench-host", "--var", "bench_size=32M", "--var", "bench_seconds=0.02"]
 RESULTS = "/var/lib/hostagent/results"

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from hostagent.testing import step
-from tests import cli
-from tests.system.cloud_rig import instance
+from kit import cli
+from kit.cloud_rig import instance
 from tests.system.fleet.test_ssh import keygen, prepend
 from tests.system.health.rig import check, gate_step, install_runners
 from tests.system.roles.test_role_contracts import KEY

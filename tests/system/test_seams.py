@@ -7,9 +7,9 @@ import pytest
 
 from hostagent import testing
 from hostagent.testing import step
-from tests import cli
+from kit import cli
+from kit.cloud_rig import instance
 
-from .cloud_rig import instance
 from .test_main_job import RESULTS
 
 PROBES = {

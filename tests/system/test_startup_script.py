@@ -2,10 +2,9 @@
 
 import pytest
 
-from tests import cli
-from tests.cloud import CUT
-
-from .cloud_rig import instance
+from kit import cli
+from kit.cloud import CUT
+from kit.cloud_rig import instance
 
 CONFIG = """
 [vars]

@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests import cli, manual
+from kit import cli
+from tests import manual
 
 DONE = "-- the block is done --"
 # The gate starts and stops workers without waiting, so a block that only looks may be early.

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from tests import cli, releases
-from tests.buildbot_master import Master
+from kit import cli
+from kit.buildbot_master import Master
+from kit.cloud_rig import instance
+from tests import releases
 
-from .cloud_rig import instance
 from .test_main_job import RESULTS
 from .test_startup_script import CONFIG as OF_A_SCRIPT
 from .test_startup_script import ROLE

@@ -1,13 +1,13 @@
 import pytest
 
-from hostagent.config.inventory import Target
-from hostagent.config.load import Config
-from hostagent.config.selection import select
-from hostagent.engine.events import Events
-from hostagent.engine.outcome import HostOutcome
-from hostagent.engine.run import Run
-from hostagent.engine.selection import Selection
-from hostagent.engine.walk import Engine
+from hostagent.agent.engine.events import Events
+from hostagent.agent.engine.outcome import HostOutcome
+from hostagent.agent.engine.run import Run
+from hostagent.agent.engine.selection import Selection
+from hostagent.agent.engine.walk import Engine
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.config.load import Config
+from hostagent.controller.config.selection import select
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import subprocess
 
 from hostagent.base.paths import BUILT_IN_ROLES, package_files
 from hostagent.bench.storage.core import build
-from hostagent.boot.startup.packing import _imports
-from tests.cli import ROOT
+from hostagent.controller.bundle.packing import _imports
+from kit.cli import ROOT
 
 
 def test_no_modules_import_each_other_in_a_circle():

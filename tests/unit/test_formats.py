@@ -6,27 +6,27 @@ import json
 import shutil
 
 import pytest
+from hostagent.health.record import Record
 
 from hostagent import Failure
+from hostagent.agent.engine.applied import Applied
+from hostagent.agent.engine.bootstrap_copy import BootstrapCopy
+from hostagent.agent.engine.events import Event
+from hostagent.agent.engine.history import past_runs
+from hostagent.agent.engine.host_config import HostConfig
+from hostagent.agent.engine.journal import last_run
+from hostagent.agent.engine.ledger import Ledger
+from hostagent.agent.engine.outcome import HostOutcome
+from hostagent.agent.engine.secrets.past_secrets import PastSecrets
+from hostagent.agent.engine.state import State
+from hostagent.base.terminal import Terminal
 from hostagent.bench import request, results, service_run
-from hostagent.engine.applied import Applied
-from hostagent.engine.bootstrap_copy import BootstrapCopy
-from hostagent.engine.events import Event
-from hostagent.engine.history import past_runs
-from hostagent.engine.host_config import HostConfig
-from hostagent.engine.journal import last_run
-from hostagent.engine.ledger import Ledger
-from hostagent.engine.outcome import HostOutcome
-from hostagent.engine.secrets.past_secrets import PastSecrets
-from hostagent.engine.state import State
+from hostagent.controller.report.terminal.hosts import show_facts, show_status
 from hostagent.health import record_file, settings
-from hostagent.health.record import Record
 from hostagent.health.verdict import Health
 from hostagent.health.workers import runner
-from hostagent.report.terminal import Terminal
-from hostagent.report.terminal.hosts import show_facts, show_status
 from hostagent.system import stored
-from tests.cli import ROOT
+from kit.cli import ROOT
 
 SAMPLES = ROOT / "tests/samples"
 
@@ -72,7 +72,7 @@ def test_a_file_that_cannot_be_read_says_why(tmp_path, text, said):
 
 
 def test_service_run_format_1(mocker, tmp_path):
-    mocker.patch.multiple(service_run, _RECORD=SAMPLES / "service-run-1.json", _OLD_MARK=tmp_path / "none")
+    mocker.patch.multiple(service_run, _RECORD=SAMPLES / "service-run-1.json")
     mocker.patch("os.path.isdir", return_value=False)
     assert service_run.last().error == "the host went down during it."
 

@@ -11,13 +11,13 @@ import jsonschema
 import pytest
 
 from docs.generate import pages
-from hostagent.config.inventory import Target
-from hostagent.config.load import Config
-from hostagent.config.schema import json_schema
-from hostagent.config.toml import parse_toml
-from hostagent.engine.loader import RoleLoader
+from hostagent.agent.engine.loader import RoleLoader
+from hostagent.base.toml import parse_toml
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.config.load import Config
+from hostagent.controller.config.schema import json_schema
 from hostagent.tasks import namespace
-from tests.cli import ROOT
+from kit.cli import ROOT
 from tests.manual import PAGES, anchors, blocks, links
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

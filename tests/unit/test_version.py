@@ -3,7 +3,7 @@ import re
 from packaging.version import Version
 
 from hostagent.base.version import __version__
-from tests import cli
+from kit import cli
 
 
 def test_pip_sees_this_release_as_newer_than_the_others():

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from ...base.errors import Failure, explain
-from ...system.gpus import load_libcuda
+from hostagent.base.errors import Failure, explain
+from hostagent.system.gpus import load_libcuda
+
 from ..measurement import Measurement
 from ..probes import Probe
 from ..storage.core.gpu import local_cpus

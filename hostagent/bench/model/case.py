@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ...base.errors import Failure
-from ...base.values import Size
+from hostagent.base.errors import Failure
+from hostagent.base.values import Size
 
 # Windows are cut, and checksums taken, at multiples of this. No read is larger.
 BLOCK_BYTES = 4 << 20

@@ -4,11 +4,12 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
-from ...base.errors import Failure
-from ...base.structs import Frozen
+from hostagent.base.errors import Failure
+
 from .shard import CONVERT, Shard, first_bytes, read_shard
 
 _LONGEST_INDEX = 1 << 30
@@ -19,7 +20,8 @@ _NUMBERED = re.compile(r"(.*-)([0-9]{1,6})(-of-([0-9]{1,6})\.safetensors)")
 _OTHER_FORMATS = {".bin": "PyTorch .bin", ".pt": "PyTorch .pt", ".pth": "PyTorch .pth", ".gguf": "GGUF"}
 
 
-class Model(Frozen):
+@dataclass(frozen=True)
+class Model:
     path: str
     shards: Sequence[Shard]
     # The folder's other safetensors files.

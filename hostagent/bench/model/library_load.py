@@ -8,7 +8,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...base.errors import explain
+from hostagent.base.errors import explain
+
 from ..storage.case import Unavailable
 from ..storage.core.memory import POISON
 from .case import SETTLING_BYTES

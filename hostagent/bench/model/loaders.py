@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
 
-from ...base.errors import Failure, nearest
-from ...base.structs import Frozen
+from hostagent.base.errors import Failure, nearest
 
 
-class Loader(Frozen):
+@dataclass(frozen=True)
+class Loader:
     name: str
     backend: str | None = None
     # Its package, and the oldest release that this code is right for.

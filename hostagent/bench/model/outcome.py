@@ -3,12 +3,13 @@
 import os
 import statistics
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from ...base.errors import Failure
-from ...base.structs import Frozen
-from ...base.values import figure, readable_bytes
-from ...base.version import __version__
+from hostagent.base.errors import Failure
+from hostagent.base.values import figure, readable_bytes
+from hostagent.base.version import __version__
+
 from ..measurement import MODEL_LOAD, Measurement
 from ..storage.bottleneck import Pace, judge
 from ..storage.case import Case
@@ -23,7 +24,8 @@ _NO_SETTINGS = ("block_size", "queue_depth", "threads", "submit", "overlap")
 _STRAY_SHARE = 0.05
 
 
-class Series(Frozen):
+@dataclass(frozen=True)
+class Series:
     """One loader's samples, all cold or all from the page cache."""
 
     runner: ModelRunner

@@ -8,10 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...base.errors import Failure
-from ...base.sysfs import read_line
-from ...base.values import readable_bytes
-from ...system.mounts import mount_holding
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import read_line
+from hostagent.base.values import readable_bytes
+from hostagent.system.mounts import mount_holding
+
 from ..storage import kernel
 from ..storage.admission import Admission, available_memory
 from ..storage.bottleneck import Pace, copy_alone

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...base.errors import Failure
+from hostagent.base.errors import Failure
 
 _LONGEST_HEADER = 100_000_000
 _AGAIN = "Download it again."

@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from ...base import store
-from ...base.errors import Failure
-from ...base.paths import PACKAGE
-from ...base.registry import IN_BUNDLE, Registry, name_of
+from hostagent.base import store
+from hostagent.base.errors import Failure
+from hostagent.base.paths import PACKAGE
+from hostagent.base.registry import IN_BUNDLE, Registry, name_of
+
 from ..measurement import Better, Measurement
 from ..statistics import median_interval
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
-from ...base.errors import Failure
-from ...base.values import readable_bytes
+from hostagent.base.errors import Failure
+from hostagent.base.values import readable_bytes
+
 from ..measurement import Measurement
 from ..model import outcome
 from ..model.case import ModelCase

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from ...base.errors import Failure
-from ...base.structs import Frozen
+from hostagent.base.errors import Failure
+
 from ..measurement import Measurement
 from ..storage.bottleneck import verdicts
 from ..storage.case import Case
@@ -16,7 +17,8 @@ from ..storage.runner import Runner
 from . import Probe
 
 
-class Timetable(Frozen):
+@dataclass(frozen=True)
+class Timetable:
     """Hosts with the same timetable and flags take each sample together."""
 
     start: float

@@ -6,10 +6,11 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 
-from ...base.errors import Failure
-from ...base.sysfs import read_line
-from ...base.values import Size, readable_bytes
-from ...system.gpus import Gpu, find_gpus
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import read_line
+from hostagent.base.values import Size, readable_bytes
+from hostagent.system.gpus import Gpu, find_gpus
+
 from . import kernel
 from .case import DEFAULT_SIZE, TORCH_ENGINES, Case
 from .layout import buffer_bytes

@@ -3,11 +3,11 @@
 import os
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ...base.errors import Failure
-from ...base.structs import Frozen
+from hostagent.base.errors import Failure
+
 from ..measurement import Measurement
 from .case import TORCH_ENGINES, Case
 from .runner import Runner
@@ -16,7 +16,8 @@ _CLOSE, _IMPOSSIBLE = 0.85, 1.2
 _SAMPLES = 3
 
 
-class Pace(Frozen):
+@dataclass(frozen=True)
+class Pace:
     mib_per_s: float
     cpu_cores: float
     threads: int

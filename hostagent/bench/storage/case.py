@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from ...base.errors import Failure, nearest
-from ...base.values import Size
+from hostagent.base.errors import Failure, nearest
+from hostagent.base.values import Size
 
 CORE_ENGINES = ("posix", "libaio", "io_uring")
 QUEUED_ENGINES = ("libaio", "io_uring", "kvikio")

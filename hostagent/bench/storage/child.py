@@ -8,8 +8,9 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from ...base.errors import explain
-from ...base.sysfs import read_line
+from hostagent.base.errors import explain
+from hostagent.base.sysfs import read_line
+
 from .case import Case, Unavailable
 from .core.gpu import Gpu
 from .core.memory import Device

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...base.sysfs import read_line
-from ...base.values import readable_bytes
-from ...system.gpus import Gpu
+from hostagent.base.sysfs import read_line
+from hostagent.base.values import readable_bytes
+from hostagent.system.gpus import Gpu
+
 from .case import DEFAULT_SIZE, Case
 from .layout import Layout
 

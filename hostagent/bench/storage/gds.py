@@ -5,9 +5,9 @@ import os
 import re
 from pathlib import Path
 
-from ...base.errors import Failure
-from ...base.sysfs import read_line
-from ...system.mounts import mount_holding
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import read_line
+from hostagent.system.mounts import mount_holding
 
 _DRIVER_NOT_INITIALIZED = 5001
 _STATISTICS = "/proc/driver/nvidia-fs/stats"

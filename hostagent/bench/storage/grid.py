@@ -5,7 +5,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...base.errors import Failure
+from hostagent.base.errors import Failure
+
 from .case import DEFAULT_SHAPES, ENGINES, TORCH_ENGINES, Case, check_choice
 
 _MOST_CASES = 10_000

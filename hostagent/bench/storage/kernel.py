@@ -4,9 +4,10 @@ import ctypes
 import errno
 import os
 
-from ...base.errors import Failure
-from ...base.sysfs import read_line
-from ...system.distro import as_root, install_fix
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import read_line
+from hostagent.system.distro import as_root, install_fix
+
 from .case import Unavailable
 from .core.build import has_header
 

@@ -1,6 +1,7 @@
 """How much staging and window a case gets. Neither depends on the file's size."""
 
-from ...base.structs import Frozen
+from dataclasses import dataclass
+
 from .case import CUFILE_ENGINES, Case
 
 _WINDOW_BYTES = 128 << 20
@@ -12,7 +13,8 @@ _BLOCKING_SLOTS = 8
 _PAGE = 4096
 
 
-class Layout(Frozen):
+@dataclass(frozen=True)
+class Layout:
     """For each thread. See struct job in c/core.h."""
 
     # What one request moves.

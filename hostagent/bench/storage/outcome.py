@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...base.errors import Failure
+from hostagent.base.errors import Failure
+
 from ..measurement import STORAGE, Measurement
 from ..statistics import median_interval
 from .case import TORCH_ENGINES, Case, Unavailable

@@ -6,17 +6,18 @@ import mmap
 import os
 import struct
 import tempfile
+from dataclasses import dataclass
 from typing import IO
 
-from ...base.errors import Failure
-from ...base.structs import Frozen
-from ...system.mounts import mount_holding
+from hostagent.base.errors import Failure
+from hostagent.system.mounts import mount_holding
 
 _AT_EMPTY_PATH, _STATX_DIOALIGN, _DIOALIGN_AT = 0x1000, 0x2000, 152
 _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs")
 
 
-class Storage(Frozen):
+@dataclass(frozen=True)
+class Storage:
     path: str
     file_system: str
     # False only on a tmpfs, which has no cache to get past.

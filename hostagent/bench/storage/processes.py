@@ -11,8 +11,9 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any
 
-from ...base.errors import Failure
-from ...base.paths import PACKAGE
+from hostagent.base.errors import Failure
+from hostagent.base.paths import PACKAGE
+
 from .case import Unavailable
 
 # The child must import this very copy of hostagent, wherever it came from, and nothing from the working directory.

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...base.errors import Failure
+from hostagent.base.errors import Failure
+
 from ..measurement import Measurement
 from . import kernel
 from .admission import Admission

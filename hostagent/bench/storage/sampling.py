@@ -3,11 +3,12 @@
 import secrets
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
-from ...base.errors import Failure
-from ...base.structs import Frozen
+from hostagent.base.errors import Failure
+
 from .case import Case
 from .processes import WorkerProcess
 
@@ -23,7 +24,8 @@ class WrongData(Failure):
     """Verification failed."""
 
 
-class Round(Frozen):
+@dataclass(frozen=True)
+class Round:
     """One sample of a case, or one load of a whole model."""
 
     size: int

@@ -6,11 +6,12 @@ import os
 import secrets
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import IO
 
-from ...base.errors import Failure
-from ...base.structs import Struct
-from ...base.values import readable_bytes
+from hostagent.base.errors import Failure
+from hostagent.base.values import readable_bytes
+
 from .core.bindings import library
 from .core.memory import HostBuffer
 from .places import Storage, nameless_file
@@ -19,7 +20,8 @@ _CHUNK_BYTES = 8 << 20
 _THREADS = 8
 
 
-class Scratch(Struct):
+@dataclass
+class Scratch:
     folder: str
     file: IO[bytes]
     # How a worker opens it.

@@ -1,30 +1,15 @@
 """Quick looks at the host that change nothing. Each tries the real thing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Literal, get_args
+from typing import Any, ClassVar
 
-from ...base.errors import Failure, explain
-from ...base.registry import Registry, name_of
-from ...system.facts import Facts
+from hostagent.base.errors import Failure
+from hostagent.base.errors import explain as explain
+from hostagent.base.registry import Registry, name_of
+from hostagent.system.facts import Facts
 
-Status = Literal["ok", "warn", "fail", "unknown"]
-Action = Literal["none", "reset", "reboot", "replace"]
-
-
-@dataclass(frozen=True)
-class Finding:
-    name: str
-    status: Status
-    detail: str
-    fix: str = ""
-    action: Action = "none"
-    # What went wrong, as a stable word. Empty where the name says it.
-    code: str = ""
-
-    @property
-    def passes(self) -> bool:
-        return self.status in ("ok", "warn")
+from ..finding import Action, Code, Finding
 
 
 class Lacking(Failure):
@@ -43,6 +28,18 @@ class Check:
     def findings(self) -> Iterable[Finding]:
         """Raising `Failure` gives a `fail`. A fault in the check itself gives `unknown`."""
         raise NotImplementedError
+
+    def on_failure(self, failure: Failure) -> list[Finding]:
+        if isinstance(failure, Lacking):
+            return [Finding(name_of(type(self)), "warn", failure.cause, failure.fix, code=Code.LACKING)]
+        return [self.fail(failure.cause, failure.fix)]
+
+    def on_silence(self) -> list[Finding]:
+        return [self.unknown("the check gave no finding.")]
+
+    def kept(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What it found that the host has, and what it keeps for its next run."""
+        return {}, {}
 
     def ok(self, detail: str) -> Finding:
         return Finding(name_of(type(self)), "ok", detail)
@@ -66,39 +63,3 @@ def known_names(names: Iterable[str]) -> list[str]:
 
     known = {folded(name): name for name in CHECKS.names()}
     return list(dict.fromkeys(known.get(folded(name)) or CHECKS.known(name) for name in names))
-
-
-def examine(facts: Facts, names: Iterable[str], folder: str) -> list[Finding]:
-    """Run the named checks, or all of them."""
-    asked, kinds, unloaded = known_names(names), [], []
-    for name in asked or CHECKS.names():
-        try:
-            kinds.append(CHECKS.named(name))
-        except Failure as failure:
-            unloaded.append(Finding(name, "unknown", failure.cause, failure.fix))
-    kinds = kinds if asked else sorted(kinds, key=lambda kind: kind.order)
-    return [finding for kind in kinds for finding in run_check(kind(facts, folder), by_name=bool(asked))] + unloaded
-
-
-def run_check(check: Check, *, by_name: bool = False) -> Iterator[Finding]:
-    silent = True
-    try:
-        for finding in check.findings():
-            silent = False
-            if not _is_sound(finding):
-                yield check.unknown(f"the check gave {finding!r}.", "Yield self.ok(), warn() or fail().")
-                return
-            yield finding
-    except Failure as failure:
-        judge = check.warn if isinstance(failure, Lacking) and not by_name else check.fail
-        yield judge(failure.cause, failure.fix)
-    except (Exception, SystemExit) as error:
-        yield check.fail(explain(error)) if isinstance(error, OSError) else check.unknown(explain(error))
-    else:
-        if silent:
-            yield check.unknown("the check gave no finding.")
-
-
-def _is_sound(finding: object) -> bool:
-    known = isinstance(finding, Finding) and finding.status in get_args(Status) and finding.action in get_args(Action)
-    return known and all(isinstance(text, str) for text in vars(finding).values())

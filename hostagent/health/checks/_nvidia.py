@@ -5,10 +5,11 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from ...base.errors import Failure
-from ...system import commands, gpus
-from ...system.distro import as_root, install_packages, uses_dnf
-from ...system.facts import Facts
+from hostagent.base.errors import Failure
+from hostagent.system import commands, gpus
+from hostagent.system.distro import as_root, install_packages, uses_dnf
+from hostagent.system.facts import Facts
+
 from . import Lacking
 
 _TRIALS = Path(__file__).with_name("_nvidia_trials.py")

@@ -4,11 +4,13 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from ...base.errors import Failure
-from ...bench.storage.core.build import find_compiler
-from ...system import commands
-from ...system.distro import install_fix
-from . import Check, Finding
+from hostagent.base.errors import Failure
+from hostagent.bench.storage.core.build import find_compiler
+from hostagent.system import commands
+from hostagent.system.distro import install_fix
+
+from ..finding import Finding
+from . import Check
 
 
 class Compiler(Check):

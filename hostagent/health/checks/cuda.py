@@ -2,9 +2,11 @@
 
 import os
 
-from ...base.errors import Failure
-from ...system.distro import as_root
-from . import Check, Finding, _nvidia
+from hostagent.base.errors import Failure
+from hostagent.system.distro import as_root
+
+from ..finding import Finding
+from . import Check, _nvidia
 
 
 class Cuda(Check):

@@ -1,8 +1,10 @@
 """The `cufile` engine's library."""
 
-from ...bench.storage.gds import explain_refusal
-from ...system import gpus
-from . import Check, Finding, Lacking, _nvidia
+from hostagent.bench.storage.gds import explain_refusal
+from hostagent.system import gpus
+
+from ..finding import Finding
+from . import Check, Lacking, _nvidia
 
 
 class Cufile(Check):

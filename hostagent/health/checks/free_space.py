@@ -2,9 +2,11 @@
 
 import shutil
 
-from ...base.values import readable_bytes
-from ...bench.storage.case import DEFAULT_SIZE
-from . import Check, Finding
+from hostagent.base.values import readable_bytes
+from hostagent.bench.storage.case import DEFAULT_SIZE
+
+from ..finding import Finding
+from . import Check
 
 
 class FreeSpace(Check):

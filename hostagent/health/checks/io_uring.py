@@ -1,7 +1,9 @@
 """The kernel's newer asynchronous I/O."""
 
-from ...bench.storage import kernel
-from . import Check, Finding
+from hostagent.bench.storage import kernel
+
+from ..finding import Finding
+from . import Check
 
 
 class IoUring(Check):

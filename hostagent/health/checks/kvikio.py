@@ -1,8 +1,10 @@
 """The `kvikio` engine's library."""
 
-from ...base.errors import Failure
-from ...system import gpus
-from . import Check, Finding, _nvidia
+from hostagent.base.errors import Failure
+from hostagent.system import gpus
+
+from ..finding import Finding
+from . import Check, _nvidia
 
 
 class Kvikio(Check):

@@ -4,9 +4,11 @@ import ctypes
 import mmap
 import resource
 
-from ...base.values import readable_bytes
-from ...system.distro import as_root
-from . import Check, Finding
+from hostagent.base.values import readable_bytes
+from hostagent.system.distro import as_root
+
+from ..finding import Finding
+from . import Check
 
 _LOCKED_BYTES = 16 << 20  # twice the usual limit
 

@@ -1,8 +1,10 @@
 """The kernel module of GPUDirect Storage."""
 
-from ...base.sysfs import read_line
-from ...system.distro import as_root, install_packages
-from . import Check, Finding, Lacking, _nvidia
+from hostagent.base.sysfs import read_line
+from hostagent.system.distro import as_root, install_packages
+
+from ..finding import Finding
+from . import Check, Lacking, _nvidia
 
 
 class NvidiaFs(Check):

@@ -1,7 +1,9 @@
 """Whether the folder can be read past the page cache."""
 
-from ...bench.storage.places import examine_folder
-from . import Check, Finding
+from hostagent.bench.storage.places import examine_folder
+
+from ..finding import Finding
+from . import Check
 
 
 class ODirect(Check):

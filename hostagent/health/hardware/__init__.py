@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ...base.registry import class_in, names_in
-from ...base.sysfs import read_line
-from ..checks import Check, Finding
+from hostagent.base.errors import Failure
+from hostagent.base.registry import class_in, names_in
+from hostagent.base.sysfs import read_line
+
+from ..checks import Check
+from ..finding import Finding
 
 _SAMPLES_IN_A_WINDOW = 20
-GPU_LOST = "gpu_lost"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,15 @@ class Hardware(Check):
     memory: dict[str, Any] = field(default_factory=dict)
     # What the host has, by the keys of `expect`. Where there are several parts, a table of them.
     found: dict[str, Any] = field(default_factory=dict)
+
+    def on_failure(self, failure: Failure) -> list[Finding]:
+        return [Finding(name, "unknown", failure.cause, failure.fix) for name in self.gives]
+
+    def on_silence(self) -> list[Finding]:
+        return []
+
+    def kept(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self.found, self.memory
 
     def rise(self, counter: str, value: int, window: float) -> float:
         """How far a counter has risen in the last `window` seconds. The first reading gives 0."""

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..checks import Action, Status
-from . import GPU_LOST
+from ..finding import Action, Code, Status
 
 # From NVIDIA's catalogue. Any other Xid only warns.
 _XID_ACTIONS: dict[int, Action] = {
@@ -42,7 +41,7 @@ def _xid(line: re.Match[str]) -> Message | None:
         return Message("xid", "fail", "reset", f"a fatal {text}")
     if number not in _XID_ACTIONS:
         return Message("xid", "warn", "none", text)
-    return Message("xid", "fail", _XID_ACTIONS[number], text, GPU_LOST if number == _FALLEN_OFF_THE_BUS else "")
+    return Message("xid", "fail", _XID_ACTIONS[number], text, Code.GPU_LOST if number == _FALLEN_OFF_THE_BUS else "")
 
 
 def _sxid(line: re.Match[str]) -> Message:
@@ -54,11 +53,13 @@ def _sxid(line: re.Match[str]) -> Message:
 
 def _gpu_did_not_start(line: re.Match[str]) -> Message:
     where = f" at {line['address'].lower()}" if line["address"] else ""
-    return Message("xid", "fail", "reboot", f"the driver could not start the GPU{where}", GPU_LOST)
+    return Message("xid", "fail", "reboot", f"the driver could not start the GPU{where}", Code.GPU_LOST)
 
 
 def _gpu_fell(line: re.Match[str]) -> Message:
-    return Message("xid", "fail", "reboot", f"the GPU at {line['address'].lower()} has fallen off the bus", GPU_LOST)
+    return Message(
+        "xid", "fail", "reboot", f"the GPU at {line['address'].lower()} has fallen off the bus", Code.GPU_LOST
+    )
 
 
 def _disk_error(line: re.Match[str]) -> Message:

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Iterator
 
-from ...base.sysfs import read_line
-from ...system.mounts import Mount, read_mounts, unescape
-from ..checks import Finding
+from hostagent.base.sysfs import read_line
+from hostagent.system.mounts import Mount, read_mounts, unescape
+
+from ..finding import Finding
 from . import Hardware, or_fine
 
 _FSTAB, _FULL = "/etc/fstab", 0.95

@@ -2,18 +2,18 @@
 
 import contextlib
 import ctypes
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...base.errors import Failure
-from ...base.sysfs import read_line
-from ...system import gpus
-from ..checks import Action, Finding
-from . import GPU_LOST, Hardware
+from hostagent.base.errors import Failure
+from hostagent.system import gpus, processes, units
+
+from ..finding import Action, Code, Finding
+from . import Hardware
 
 _SWITCHES = Path("/proc/driver/nvidia-nvswitch/devices")
 # Not 0x4, the power cap, nor 0x20, the driver's own care for heat. Any real load reaches those.
@@ -66,7 +66,7 @@ class Gpus(Hardware):
         if "fabric_manager" not in {each.name for each in found} and any(_SWITCHES.glob("*")):
             found += _fabric_manager_process()
         self.found.update(parts, driver=nvml.nvmlSystemGetDriverVersion())
-        if not any(each.fix == _FORBIDDEN for each in found):  # one that is not ours to open may be well
+        if not any(each.code == Code.FORBIDDEN for each in found):  # one that is not ours to open may be well
             self.found["gpus"] = len(parts["gpu_model"])
         for name in self.gives:
             own = [each for each in found if each.name == name]
@@ -86,10 +86,10 @@ class Gpus(Hardware):
             if cards := gpus.for_the_driver():
                 self.found["driver"] = "none"
                 detail = f"{len(cards)} GPUs are on the PCI bus, but the driver is not loaded"
-                yield Finding("gpu_driver", "fail", detail, _SEE_DOCTOR, "reboot", GPU_LOST)
+                yield Finding("gpu_driver", "fail", detail, _SEE_DOCTOR, "reboot", Code.NO_DRIVER)
         elif isinstance(error, nvml.NVMLError_LibRmVersionMismatch):
             detail = "the loaded driver and its libraries differ in version"
-            yield Finding("gpu_driver", "fail", detail, "", "reboot", "driver_upgraded")
+            yield Finding("gpu_driver", "fail", detail, "", "reboot", Code.DRIVER_UPGRADED)
         elif isinstance(error, nvml.NVMLError_GpuIsLost):
             yield _lost("a GPU has fallen off the bus")
         elif error.value in _BROKEN:
@@ -133,7 +133,7 @@ class Gpus(Hardware):
 
 
 def _lost(detail: str) -> Finding:
-    return Finding("gpu_driver", "fail", detail, "See why in `dmesg`.", "reboot", GPU_LOST)
+    return Finding("gpu_driver", "fail", detail, "See why in `dmesg`.", "reboot", Code.GPU_LOST)
 
 
 def _library() -> Any:
@@ -150,9 +150,9 @@ def _library() -> Any:
 
 def _fabric_manager_process() -> Iterator[Finding]:
     """Before Hopper, NVML does not know the fabric's state."""
-    if any(read_line(path).startswith("nv-fabricman") for path in Path("/proc").glob("[0-9]*/comm")):
+    if any(process.name.startswith("nv-fabricman") for process in processes.everyone()):
         yield Finding("fabric_manager", "ok", "it is running")
-    elif os.path.isdir("/run/systemd/system"):  # a container cannot see it
+    elif units.systemd_is_running():  # a container cannot see it
         yield Finding("fabric_manager", "fail", "the host has NVSwitches, and it is not running", _FABRIC_FIX)
 
 
@@ -183,8 +183,9 @@ class _Gpu:
             except nvml.NVMLError as error:
                 if error.value in _BROKEN and self.name not in parts["gpu_model"]:
                     return [_lost(f"{self.name} does not answer: {error}")]
-                fix = _FORBIDDEN if isinstance(error, nvml.NVMLError_NoPermission) else "See `nvidia-smi -q`."
-                found.append(Finding(name, "unknown", f"{self.name} cannot be read: {error}", fix))
+                unread = Finding(name, "unknown", f"{self.name} cannot be read: {error}", "See `nvidia-smi -q`.")
+                is_forbidden = isinstance(error, nvml.NVMLError_NoPermission)
+                found.append(replace(unread, fix=_FORBIDDEN, code=Code.FORBIDDEN) if is_forbidden else unread)
             if self.name not in parts["gpu_model"]:
                 break
         return found

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...base.sysfs import read_line
-from ..checks import Finding
+from hostagent.base.sysfs import read_line
+
+from ..finding import Finding
 from . import Hardware, count_in, or_fine
 
 _ADAPTERS, _HOUR, _MOST_SYMBOL_ERRORS = Path("/sys/class/infiniband"), 3600, 120

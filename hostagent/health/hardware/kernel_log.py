@@ -7,8 +7,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ...base.errors import Failure
-from ..checks import Finding
+from hostagent.base.errors import Failure
+
+from ..finding import Finding
 from . import Hardware, or_fine
 from ._kernel_messages import DRIVER_LOADED, Message, message_in
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...base.sysfs import cpu_model, read_line
-from ..checks import Finding
+from hostagent.base.sysfs import cpu_model, read_line
+
+from ..finding import Finding
 from . import Hardware, count_in, or_fine
 
 _SYSTEM, _MEMINFO = Path("/sys/devices/system"), Path("/proc/meminfo")

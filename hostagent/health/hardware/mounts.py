@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 
-from ...system.mounts import read_mounts
-from ..checks import Finding
+from hostagent.system.mounts import read_mounts
+
+from ..finding import Finding
 from . import Hardware
 
 

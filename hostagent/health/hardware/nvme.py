@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...base.errors import Failure
-from ...base.sysfs import read_line
-from ...system import commands
-from ..checks import Finding
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import read_line
+from hostagent.system import commands
+
+from ..finding import Finding
 from . import Hardware, or_fine
 
 _NVME, _BLOCK = Path("/sys/class/nvme"), Path("/sys/block")

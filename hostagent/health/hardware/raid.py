@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from ...base.sysfs import read_line
-from ..checks import Finding
+from hostagent.base.sysfs import read_line
+
+from ..finding import Finding
 from . import Hardware, count_in, or_fine
 
 _BLOCK = Path("/sys/block")

@@ -3,17 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
-from ...base.errors import explain
-from ...base.registry import Registry, name_of
+from hostagent.base.errors import explain
+from hostagent.base.registry import Registry, name_of
 
 
 @dataclass(frozen=True)
 class Worker:
-    # Whether something may start it while it is stopped. Only then does a stopped one get `drain` and `resume`.
-    may_restart: ClassVar[bool] = False
-
     name: str
     # Its systemd unit, if it has one. The gate keeps that from starting before a boot's first verdict.
     unit: str = ""
@@ -59,9 +56,17 @@ class Worker:
         """After `resume`: whether it takes work again."""
         return True
 
-    def is_one_too_many(self, share: float) -> bool:
-        """Whether, with this one, more than `share` of its cluster would be out for a fault."""
-        return False
+    def jobs(self) -> list[str]:
+        """What to call the work under way, for those who wait for it."""
+        return []
+
+    def error(self) -> str | None:
+        """Why it cannot work, where that is no doing of a drain."""
+        return None
+
+    def keeps_its_drain(self) -> bool:
+        """Whether a drain would outlast the start of its unit."""
+        return True
 
     def is_called(self, name: str) -> bool:
         """In a `health` step's `gate`."""
@@ -72,28 +77,30 @@ WORKERS = Registry(Worker)
 
 
 def may_be_busy(worker: Worker) -> bool:
-    return (busy := worker.busy()) is None or bool(busy)
+    busy = worker.busy()
+    return busy is None or bool(busy)
 
 
 class Workers:
-    """The host's. One whose code fails is named in `troubles` and left out, so that it holds up no other."""
+    """The host's. One whose code fails is named in `errors` and left out, so that it holds up no other."""
 
     def __init__(self) -> None:
-        self.troubles: dict[str, str] = {}
+        self.errors: dict[str, str] = {}
         self.all: list[Worker] = []
         for kind in WORKERS.names():
             with self._guarding(kind):
                 self.all += WORKERS.named(kind).find()
 
     def complaints(self) -> list[str]:
-        return [f"{name}: {trouble}" for name, trouble in self.troubles.items()]
+        return [f"{name}: {error}" for name, error in self.errors.items()]
 
     def where(self, act: Callable[[Worker], object], among: Iterable[Worker] | None = None) -> list[Worker]:
         """Call `act` for each. Gives those for which it was true."""
         found = []
         for worker in self.all if among is None else among:
             with self._guarding(worker.name):
-                found += [worker] if worker.name not in self.troubles and act(worker) else []
+                if worker.name not in self.errors and act(worker):
+                    found.append(worker)
         return found
 
     @contextlib.contextmanager
@@ -101,4 +108,4 @@ class Workers:
         try:
             yield
         except (Exception, SystemExit) as error:
-            self.troubles[name] = explain(error)
+            self.errors[name] = explain(error)

@@ -1,71 +1,41 @@
 """A worker that is a systemd unit, and lets its jobs finish when it is told to stop."""
 
-import os
+import time
 from typing import Literal
 
-from ...system import commands, stored
-from ...system.files import Files
-from .. import holds
-from . import Worker
-from ._stop import killed_idle_mark
+from hostagent.system import commands, processes, stored, units
 
-_PROPERTIES = "ActiveState,Job,Result,MainPID,ControlGroup,InvocationID,ConditionResult,ConditionTimestampMonotonic"
+from . import Worker, _marks
+from ._stop import killed_idle_mark, pids_in
 
-
-def show(unit: str) -> dict[str, str]:
-    if not os.path.isdir("/run/systemd/system"):
-        return dict.fromkeys(_PROPERTIES.split(","), "") | {"ActiveState": "inactive"}
-    lines = commands.run(["systemctl", "show", f"--property={_PROPERTIES}", "--", unit]).stdout.splitlines()
-    return {name: value for name, _, value in (line.partition("=") for line in lines)}
-
-
-def start_later_if_refused(unit: str, reason: str | None) -> None:
-    """systemd does not try again when a condition comes true."""
-    if reason and not holds.drained_mark(unit).exists():
-        live = show(unit)
-        refused = live["ConditionResult"] == "no" and live["ConditionTimestampMonotonic"] != "0"
-        if refused and live["ActiveState"] == "inactive":
-            Files().write(str(holds.drained_mark(unit)), reason)
-
-
-def admit(unit: str) -> None:
-    """After the run at boot: start it, if it was refused while it waited for that."""
-    if not holds.admitted_mark(unit).exists():
-        Files().write(str(holds.admitted_mark(unit)), "", sync=False)
-        start_later_if_refused(unit, holds.why_held(unit) or "it waited for the run at boot")
-        if not holds.why_held(unit) and holds.drain_reason(unit) == "it waited for the run at boot":
-            start_if_drained(unit)
-
-
-def start_if_drained(unit: str) -> None:
-    if holds.drain_reason(unit):
-        commands.run(["systemctl", "reset-failed", "--", unit], check=False)
-        commands.run(["systemctl", "start", "--no-block", "--", unit])
-    holds.drained_mark(unit).unlink(missing_ok=True)
+_PROPERTIES = (
+    "ActiveState,SubState,Job,Result,MainPID,ControlGroup,InvocationID,NRestarts,ActiveEnterTimestampMonotonic"
+)
+_RESTARTS_IN_A_LOOP, _SECONDS_TO_SETTLE = 3, 10
 
 
 class UnitWorker(Worker):
-    may_restart = True  # by a run of `bootstrap`
+    def live(self) -> dict[str, str]:
+        return units.show(self.unit, _PROPERTIES)
 
     def state(self) -> Literal["running", "drained", "stopped"]:
-        live = show(self.unit)
-        if live["ActiveState"] in ("active", "activating", "reloading") and not (live["Job"] and self.reason()):
-            return "running"
-        if self.reason():
+        live = self.live()
+        is_up = live["ActiveState"] in ("active", "activating", "reloading")
+        if self.reason() is not None and (live["Job"] or not is_up):
             return "drained"
         # One that is stopping may be half-way through a restart.
-        return "running" if live["ActiveState"] == "deactivating" else "stopped"
+        return "stopped" if units.is_down(live) and not live["Job"] else "running"
 
     def reason(self) -> str | None:
-        return holds.drain_reason(self.unit)
+        return _marks.reason(self.unit)
 
     def out_since(self) -> str | None:
-        mark = holds.drained_mark(self.unit)
+        mark = _marks.path(self.unit)
         return stored.when(mark.stat().st_mtime) if mark.exists() else None
 
     def busy(self) -> bool | None:
-        live = show(self.unit)
-        if live["ActiveState"] in ("inactive", "failed"):
+        live = self.live()
+        if units.is_down(live):
             return False
         return live["ActiveState"] == "deactivating" or bool(live["Job"]) or self.has_job(live)
 
@@ -73,24 +43,41 @@ class UnitWorker(Worker):
         """While the unit runs."""
         return None
 
+    def jobs(self) -> list[str]:
+        """The programs that the runner has started. Their arguments may hold secrets."""
+        live = self.live()
+        own = pids_in(live["ControlGroup"])
+        return sorted({each.name for each in processes.everyone() if each.pid in own and each.parent in own})
+
     def drain(self, reason: str) -> None:
-        Files().write(str(holds.drained_mark(self.unit)), holds.WAS_STOPPED if self.state() == "stopped" else reason)
-        if os.path.isdir("/run/systemd/system"):
+        _marks.mark(self.unit, reason)
+        if units.systemd_is_running():
             commands.run(["systemctl", "stop", "--no-block", "--", self.unit])
-            # With this field, `systemctl status` shows the line.
-            entry = (
-                f"MESSAGE=Drained: {reason}\nOBJECT_SYSTEMD_UNIT={self.unit}\nSYSLOG_IDENTIFIER=hostagent\nPRIORITY=5\n"
-            )
+            # With OBJECT_SYSTEMD_UNIT, `systemctl status` shows the line.
+            entry = f"MESSAGE=Drained: {reason}\nOBJECT_SYSTEMD_UNIT={self.unit}\n"
+            entry += "SYSLOG_IDENTIFIER=hostagent\nPRIORITY=5\n"
             commands.run('printf %s "$ENTRY" | logger --journald', env={"ENTRY": entry}, check=False)
 
     def resume(self) -> None:
-        start_if_drained(self.unit)
+        _marks.start_if_marked(self.unit)
 
     def ready(self) -> bool:
-        return show(self.unit)["ActiveState"] == "active"
+        return self.live()["ActiveState"] == "active"
+
+    def error(self) -> str | None:
+        live = self.live()
+        if self.reason() is not None or killed_idle_mark(self.unit).exists():
+            return None
+        if live["ActiveState"] == "failed":
+            return f"its unit has failed ({live['Result']})"
+        is_crashing = live["SubState"].startswith("auto-restart") and live["Result"] != "success"
+        seconds_up = time.monotonic() - int(live["ActiveEnterTimestampMonotonic"] or 0) / 1e6
+        if is_crashing or (int(live["NRestarts"] or 0) >= _RESTARTS_IN_A_LOOP and seconds_up < _SECONDS_TO_SETTLE):
+            return "its unit keeps restarting"
+        return None
 
     def lost_work(self) -> str | None:
-        result = show(self.unit)["Result"]
+        result = self.live()["Result"]
         if result == "timeout":
             return "was killed in a build, after its `stop_timeout`. Raise that for longer builds."
         if result in ("signal", "core-dump", "oom-kill", "watchdog") and not killed_idle_mark(self.unit).exists():

@@ -1,13 +1,13 @@
 """Buildbot's workers: their units, and the marks that say when one may start."""
 
 import re
-from pathlib import Path
 
-from ...base.sysfs import read_line
-from ...system.files import Files
-from ..holds import UNITS
+from hostagent.system import processes
+from hostagent.system.files import Files
+
+from ..conditions import UNITS
 from . import Worker
-from ._unit import UnitWorker, show
+from ._unit import UnitWorker
 
 
 class Buildbot(UnitWorker):
@@ -22,13 +22,12 @@ class Buildbot(UnitWorker):
 
     def has_job(self, live: dict[str, str]) -> bool | None:
         """The master does not tell it when a build ends, so with no command running it may be between two steps."""
-        pid = live["MainPID"]
-        stats = (read_line(path).rpartition(")")[2].split() for path in Path("/proc").glob("[0-9]*/stat"))
-        runs_a_command = pid != "0" and any(stat[1:2] == [pid] and stat[0] != "Z" for stat in stats)
+        worker = int(live["MainPID"])
+        runs_a_command = worker and any(process.parent == worker for process in processes.everyone())
         return True if runs_a_command else None
 
     def ready(self) -> bool:
-        return history(self.unit, show(self.unit)["InvocationID"])[-1:] == ["ready"]
+        return history(self.unit, self.live()["InvocationID"])[-1:] == ["ready"]
 
 
 def history(unit: str, invocation: str) -> list[str]:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...system import stored
+from hostagent.system import stored
+
+from .. import conditions
 from . import Worker
 from ._stop import has_job, pids_in
 from ._unit import UnitWorker
@@ -18,8 +20,29 @@ class Runner(UnitWorker):
 
     @classmethod
     def find(cls) -> list[Worker]:
-        written = {path.stem: stored.load(path, SCHEMA) for path in sorted(FOLDER.glob("*.json"))}
-        return [cls(name, each["unit"], each["busy"]) for name, each in written.items() if each]
+        """One whose file is damaged is still known by its unit's drop-in, so that it can be drained."""
+        runners, damaged = _read_all()
+        known = {runner.unit for runner in runners}
+        for drop_in in conditions.worker_drop_ins() if damaged else ():
+            unit = drop_in.parent.stem
+            if unit not in known and not unit.startswith("hostagent-"):
+                runners.append(cls(unit, unit))
+        return list(runners)
 
     def has_job(self, live: dict[str, str]) -> bool | None:
         return has_job(self.busy_command, pids_in(live["ControlGroup"])) if self.busy_command else None
+
+
+def damaged_files() -> list[Path]:
+    return _read_all()[1]
+
+
+def _read_all() -> tuple[list[Runner], list[Path]]:
+    runners, damaged = [], []
+    for path in sorted(FOLDER.glob("*.json")):
+        try:
+            if written := stored.load(path, SCHEMA):
+                runners.append(Runner(path.stem, written["unit"], written["busy"]))
+        except (stored.Damaged, KeyError):
+            damaged.append(path)
+    return runners, damaged

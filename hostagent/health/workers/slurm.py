@@ -2,14 +2,17 @@
 
 import os
 import re
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from ...base.errors import Failure
-from ...base.sysfs import host_name, read_line
-from ...system import commands, stored
-from .. import holds
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import host_name, read_line
+from hostagent.system import commands, processes, stored
+
+from .. import conditions
 from . import Worker
 
 UNIT, PREFIX = "slurmd.service", "hostagent: "
@@ -18,106 +21,132 @@ _SECONDS = 30
 _PATH = {"PATH": f"{commands.PATH}:/opt/slurm/bin"}
 
 
+@dataclass(frozen=True)
+class _Node:
+    states: set[str]
+    reason: str
+    # Who gave the reason, and when.
+    author: str
+    since: str | None
+    # Of `scontrol reboot nextstate=`.
+    has_next_state: bool
+
+    @property
+    def is_drained_by_hostagent(self) -> bool:
+        return "DRAIN" in self.states and self.reason.startswith(PREFIX)  # 24.11 keeps a reason after the resume
+
+
 class Slurm(Worker):
     @classmethod
     def find(cls) -> list[Worker]:
         """A login node has Slurm's programs too, and no slurmd to run."""
-        wanted = any(holds.UNITS.glob(f"*.wants/{UNIT}")) or (holds.UNITS / f"{UNIT}.d" / holds.GATE_DROP_IN).exists()
-        configured = any(map(os.path.exists, _CONFIGURATIONS)) or "--conf-server" in _options()
-        return [cls("slurm", UNIT)] if (wanted and configured) or _running_slurmd() else []
+        is_wanted = any(conditions.UNITS.glob(f"*.wants/{UNIT}")) or conditions.is_gated(UNIT)
+        is_configured = any(map(os.path.exists, _CONFIGURATIONS)) or "--conf-server" in _options()
+        return [cls("slurm", UNIT)] if (is_wanted and is_configured) or _running_slurmd() else []
 
     def state(self) -> Literal["running", "drained", "stopped"]:
-        states, reason, _ = _node()
-        if "DRAIN" in states and reason.startswith(PREFIX):
+        node = _node()
+        if node.is_drained_by_hostagent:
             return "drained"
+        if {"DRAIN", "FAIL", "FUTURE"} & node.states:
+            return "stopped"
         # A node that merely did not answer comes back by itself.
-        is_out = {"DRAIN", "FAIL", "FUTURE"} & states or (
-            "DOWN" in states and not reason.startswith(("Not responding", PREFIX))
-        )
-        return "stopped" if is_out else "running"
+        if "DOWN" in node.states and not node.reason.startswith(("Not responding", PREFIX)):
+            return "stopped"
+        return "running"
 
     def reason(self) -> str | None:
-        states, reason, _ = _node()  # Slurm 24.11 keeps a reason after the resume
-        return reason.removeprefix(PREFIX) if "DRAIN" in states and reason.startswith(PREFIX) else None
+        node = _node()
+        return node.reason.removeprefix(PREFIX) if node.is_drained_by_hostagent else None
 
     def taken_out_by(self) -> tuple[str, str] | None:
-        _, reason, who = _node()
-        return (who, reason) if reason and not reason.startswith(PREFIX) else None
+        node = _node()
+        return (node.author, node.reason) if node.reason and not node.reason.startswith(PREFIX) else None
 
     def out_since(self) -> str | None:
-        when = re.search(r"(?m)^\s+Reason=.*@([\d-]+T[\d:]+)\]$", _ask("scontrol", "show", "node", _name()))
-        return stored.when(datetime.fromisoformat(when[1]).timestamp()) if when else None
+        return _node().since
 
     def busy(self) -> bool:
-        return bool({"ALLOCATED", "MIXED", "COMPLETING"} & _node()[0])
+        return bool({"ALLOCATED", "MIXED", "COMPLETING"} & _node().states)
+
+    def jobs(self) -> list[str]:
+        return _ask("squeue", "--all", "--noheader", f"--nodelist={node_name()}", "--format=%j (job %i)").splitlines()
 
     def drain(self, reason: str) -> None:
-        _ask("scontrol", "update", f"nodename={_name()}", "state=drain", f"reason={PREFIX}{reason.rstrip(chr(34))}")
+        _update("state=drain", f"reason={PREFIX}" + reason.rstrip('"'))
 
     def resume(self) -> None:
-        _ask("scontrol", "update", f"nodename={_name()}", "state=resume")
+        """Only `resume` brings a node up that a reboot left down, but it also cancels a reboot that is pending."""
+        states = _node().states
+        is_left_down = "DOWN" in states and not any(state.startswith("REBOOT") for state in states)
+        _update("state=resume" if is_left_down else "state=undrain")
 
     def ready(self) -> bool:
-        return not {"DOWN", "NOT_RESPONDING"} & _node()[0]
+        return not {"DOWN", "NOT_RESPONDING"} & _node().states
 
-    def is_one_too_many(self, share: float) -> bool:
-        """Of nodes that drained in the same moment, the first by name stay out."""
-        lines = _ask("sinfo", "--all", "--noheader", "--Node", "--format=%N|%T|%H|%E").splitlines()
-        nodes = {name: rest for name, *rest in (line.split("|", 3) for line in lines)}
-        out = sorted(
-            (when, name) for name, (state, when, why) in nodes.items() if "drain" in state and _is_for_a_fault(why)
-        )
-        ahead = [name for _, name in out] + [me := _name()]
-        return ahead.index(me) >= max(1, int(len(nodes) * share))
+    def keeps_its_drain(self) -> bool:
+        return not _node().has_next_state
 
 
-def _is_for_a_fault(reason: str) -> bool:
-    return reason.startswith(PREFIX) and not reason.removeprefix(PREFIX).startswith(holds.PLANNED)
+def drains_in_cluster() -> dict[str, str]:
+    """Every node, with hostagent's reason where it has drained it. The earliest drain is first."""
+    lines = _ask("sinfo", "--all", "--noheader", "--Node", "--format=%H|%N|%T|%E").splitlines()
+    reasons = {}
+    for line in sorted(lines):
+        _, name, state, reason = line.split("|", 3)
+        is_ours = "drain" in state and reason.startswith(PREFIX)
+        reasons[name] = reason.removeprefix(PREFIX) if is_ours else ""
+    return reasons
+
+
+def node_name() -> str:
+    """It need not be the host's."""
+    if given := re.search(r"(?<![\w-])-N\s*([\w.-]+)", _running_slurmd() or _options()):
+        return given[1]
+    for name in host_name(), os.uname().nodename, "localhost":
+        said = commands.run(["scontrol", "show", "aliases", name], check=False, env=_PATH, timeout=_SECONDS)
+        if said.ok and said.stdout.strip():
+            return said.stdout.split()[0]
+    return host_name()
 
 
 def _ask(*argv: str) -> str:
-    environment = {"SLURM_TIME_FORMAT": "standard"} | {
-        key: os.environ[key] for key in ["SLURM_CONF"] if key in os.environ
-    }
-    said = commands.run(argv, check=False, env=environment | _PATH, timeout=_SECONDS)
+    environment = {"SLURM_TIME_FORMAT": "standard", **_PATH}
+    if "SLURM_CONF" in os.environ:
+        environment["SLURM_CONF"] = os.environ["SLURM_CONF"]
+    said = commands.run(argv, check=False, env=environment, timeout=_SECONDS)
     if not said.ok:
         raise Failure(f"{argv[0]} failed: {said.tail(1)}", "Check the controller, munge, and the node's name.")
     return said.stdout
 
 
+def _update(*settings: str) -> None:
+    _ask("scontrol", "update", f"nodename={node_name()}", *settings)
+
+
 def _running_slurmd() -> str:
-    """Its command line."""
-    found = (path.with_name("cmdline") for path in Path("/proc").glob("[0-9]*/comm") if read_line(path) == "slurmd")
-    own = (path for path in found if _is_in_this_system(path.parent))
-    return read_line(next(own, os.devnull)).replace("\0", " ")
-
-
-def _is_in_this_system(process: Path) -> bool:
-    """A container's slurmd is not this host's."""
-    return len(read_line(process / "status").partition("NSpid:")[2].partition("\n")[0].split()) <= 1
+    """Its command line. A container's slurmd is not this host's."""
+    for process in processes.everyone():
+        if process.name == "slurmd" and not process.depth_of_containers:
+            return " ".join(process.arguments())
+    return ""
 
 
 def _options() -> str:
-    files = [Path("/etc/default/slurmd"), Path("/etc/sysconfig/slurmd"), *(holds.UNITS / f"{UNIT}.d").glob("*.conf")]
+    drop_ins = (conditions.UNITS / f"{UNIT}.d").glob("*.conf")
+    files = [Path("/etc/default/slurmd"), Path("/etc/sysconfig/slurmd"), *drop_ins]
     return re.sub(r"(?m)^\s*#.*", "", "\n".join(map(read_line, files)))
 
 
-def _name() -> str:
-    """The node's name need not be the host's."""
-    if given := re.search(r"(?<![\w-])-N\s*([\w.-]+)", _running_slurmd() or _options()):
-        return given[1]
-    names = [host_name(), os.uname().nodename, "localhost"]
-    aliases = (
-        commands.run(["scontrol", "show", "aliases", name], check=False, env=_PATH, timeout=_SECONDS) for name in names
-    )
-    return next((said.stdout.split()[0] for said in aliases if said.ok and said.stdout.strip()), names[0])
-
-
-def _node() -> tuple[set[str], str, str]:
-    """Its states, its reason, and who gave that."""
-    shown = _ask("scontrol", "show", "node", _name())
+def _node() -> _Node:
+    shown = _ask("scontrol", "show", "node", node_name())
     states = re.search(r"(?m)^\s+State=(\S+)", shown)
     if not states:
         raise Failure(f"Slurm does not know this node: {shown.strip()[:200]}", "Check NodeHostname in slurm.conf.")
-    reason = re.search(r"(?m)^\s+Reason=(.*?)(?: \[([^@\]]+)@[^\]]*\])?$", shown)
-    return set(re.findall(r"[A-Z_]+", states[1])), reason[1] if reason else "", (reason and reason[2]) or "slurm"
+    given = re.search(r"(?m)^\s+Reason=(.*?)(?: \[([^@\]]+)@([^\]]*)\])?$", shown)
+    reason, author, when = given.groups() if given else ("", None, None)
+    since = None
+    with suppress(ValueError):
+        since = stored.when(datetime.fromisoformat(str(when)).timestamp())
+    has_next_state = bool(re.search(r"(?m)^\s+NextState=RESUME", shown))
+    return _Node(set(re.findall(r"[A-Z_]+", states[1])), reason or "", author or "slurm", since, has_next_state)

@@ -1,5 +1,6 @@
 """Compare and change a file's content, with a diff for `plan`."""
 
+import difflib
 import hashlib
 import io
 import os
@@ -26,8 +27,6 @@ def diff(host: Host, path: str, new: BinaryIO, *, exists: bool) -> str:
 
 
 def _unified(path: str, old: bytes | None, new: bytes) -> str:
-    import difflib
-
     if any(len(content) > _LARGEST_DIFFED or b"\0" in content for content in (old or b"", new)):
         return f"{path} is binary or large: no diff\n"
     before, after = (content.decode(errors="replace").splitlines(keepends=True) for content in (old or b"", new))

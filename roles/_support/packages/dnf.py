@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -254,8 +255,6 @@ class Dnf(Manager):
 
 def _automatically_installed() -> set[str]:
     """From dnf 4's history, where a package's newest entry says why it is there. Asking dnf would take a second."""
-    import sqlite3
-
     query = (
         "SELECT name || '.' || arch, reason FROM trans_item JOIN rpm USING (item_id) JOIN trans ON trans.id = trans_id "
         "WHERE trans.state = 1 AND action NOT IN (3, 5, 7, 10) ORDER BY trans_item.id"  # not the versions that left

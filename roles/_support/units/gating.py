@@ -5,27 +5,32 @@ from collections.abc import Iterator
 from functools import partial
 
 from hostagent import Change, Host, Role, Worker
-from hostagent.health import holds
+from hostagent.health import conditions
 from hostagent.health.settings import FILE, FULL_UNIT, PROGRAM, Settings
+from hostagent.health.workers._unit import UnitWorker
 
 from ...absent import Absent
 from ...file import File
+from . import systemd
 from .own_units import without_unit
 
 HEAD = "# Written by hostagent.\n"
 
 
 def behind_gate(host: Host, worker: Worker, settings: Settings | None) -> Iterator[Change | Role]:
-    door = holds.MAY_WORK if worker.may_restart else holds.CHECKED
+    is_unit = isinstance(worker, UnitWorker)
+    condition = conditions.MAY_WORK if is_unit else conditions.CHECKED
     # No After=, since systemd would then hold every check back until a draining worker has stopped.
-    at_boot = "" if worker.may_restart else holds.after_the_run_at_boot(worker.unit)  # or its own drop-in has this
-    text = f"{HEAD}[Unit]\n{at_boot}ConditionPathExists={door}\n"
-    yield from drop_in(host, worker.unit, holds.GATE_DROP_IN, text if settings and settings.gates(worker) else None)
+    at_boot = "" if is_unit else conditions.after_the_run_at_boot(worker.unit)  # or its own drop-in has this
+    text = f"{HEAD}[Unit]\n{at_boot}ConditionPathExists={condition}\n"
+    yield from drop_in(
+        host, worker.unit, conditions.GATE_DROP_IN, text if settings and settings.gates(worker) else None
+    )
 
 
 def drop_in(host: Host, unit: str, name: str, text: str | None) -> Iterator[Change | Role]:
     """With no text, it goes."""
-    path = f"{holds.UNITS}/{unit}.d/{name}"
+    path = f"{conditions.UNITS}/{unit}.d/{name}"
     if text is None and not host.files.stat(path):
         return
     yield Absent(path=path) if text is None else File(path=path, content=text, mode=0o644)
@@ -34,9 +39,9 @@ def drop_in(host: Host, unit: str, name: str, text: str | None) -> Iterator[Chan
         yield Change(f"remove {folder}", partial(host.files.remove, folder))
     if host.systemd_running:
         # NeedDaemonReload misses a folder of drop-ins that is new.
-        shown = host.run(["systemctl", "show", "--property=DropInPaths,NeedDaemonReload,LoadState", "--", unit]).stdout
-        is_unseen = text is not None and name not in shown and "LoadState=loaded" in shown
-        if is_unseen or "NeedDaemonReload=yes" in shown or (text is None and name in shown):
+        live = systemd.show(unit, "DropInPaths,NeedDaemonReload,LoadState")
+        is_seen, is_wanted = f"/{name}" in live["DropInPaths"], text is not None
+        if live["NeedDaemonReload"] == "yes" or (live["LoadState"] == "loaded" and is_seen != is_wanted):
             yield Change("reload systemd", partial(host.run, ["systemctl", "daemon-reload"]))
 
 
@@ -46,8 +51,8 @@ def without_gate(host: Host) -> Iterator[Change | Role]:
         yield from without_unit(host, unit)
     if host.files.stat(str(FILE)):
         yield Change("resume the workers that the gate drained", partial(host.run, [str(PROGRAM), "open"]))
-    for path in sorted(holds.UNITS.glob(f"*.d/{holds.GATE_DROP_IN}")):
-        yield from drop_in(host, path.parent.stem, holds.GATE_DROP_IN, None)
+    for path in sorted(conditions.UNITS.glob(f"*.d/{conditions.GATE_DROP_IN}")):
+        yield from drop_in(host, path.parent.stem, conditions.GATE_DROP_IN, None)
     for unit in FULL_UNIT, "hostagent-health.service":  # last, since it admits the workers after a power cut
         yield from without_unit(host, unit)
     yield Absent(path=str(FILE))

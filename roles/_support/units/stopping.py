@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from hostagent import Change, Failure, Host, Require, Role
-from hostagent.health import holds
+from hostagent.health import conditions
+from hostagent.health.holds import START_CONDITIONS
 from hostagent.health.workers import _stop, runner
 
 from ...file import File
@@ -35,9 +36,9 @@ class Stopping:
     def files(self, host: Host) -> Iterator[Change | Role]:
         if self._arguments():
             yield File(path=_PROGRAM, content=Path(_stop.__file__).read_text(), owner="0", mode=0o644)
-        yield from drop_in(host, self.unit, holds.WORKER_DROP_IN, self._text(host))
-        for path in holds.worker_drop_ins(self.unit):
-            if path.name != holds.WORKER_DROP_IN:
+        yield from drop_in(host, self.unit, conditions.WORKER_DROP_IN, self._text(host))
+        for path in conditions.worker_drop_ins(self.unit):
+            if path.name != conditions.WORKER_DROP_IN:
                 yield from drop_in(host, self.unit, path.name, None)
 
     def in_effect(self, host: Host) -> Iterator[Require]:
@@ -58,8 +59,8 @@ class Stopping:
             lines += [f"KillSignal={self.drain_signal}", "KillMode=mixed", "SendSIGHUP=no"]
         elif self.busy_file:
             lines += self._own_stops(host)
-        conditions = f"ConditionPathExists=!{holds.ROLLOUT}\n{holds.after_the_run_at_boot(self.unit)}"
-        return f"{HEAD}[Unit]\n{conditions}\n[Service]\n" + "\n".join([*lines, ""])
+        may_start = START_CONDITIONS + conditions.after_the_run_at_boot(self.unit)
+        return f"{HEAD}[Unit]\n{may_start}\n[Service]\n" + "\n".join([*lines, ""])
 
     def _own_stops(self, host: Host) -> list[str]:
         """They must come after the wait, and a drop-in can only add to the end. By then they may find no runner."""
@@ -76,14 +77,14 @@ class Stopping:
         return [f"ExecStop={command}" for command in commands]
 
     def _is_in_effect(self, host: Host) -> bool:
-        live = systemd.show(host, self.unit, "TimeoutStopUSec,KillSignal,ExecStop,DropInPaths")
+        live = systemd.show(self.unit, "TimeoutStopUSec,KillSignal,ExecStop,DropInPaths")
         held = {"TimeoutStopSec": _seconds(live["TimeoutStopUSec"]) == self.timeout}
         if self._arguments():
             held["ExecStop"] = _PROGRAM in live.get("ExecStop", "")
         if self.drain_signal:
             held["KillSignal"] = live["KillSignal"] == str(signal.Signals[self.drain_signal].value)
         if beaten := [name for name, is_held in held.items() if not is_held]:
-            later = live["DropInPaths"].rpartition(holds.WORKER_DROP_IN)[2].strip()
+            later = live["DropInPaths"].rpartition(conditions.WORKER_DROP_IN)[2].strip()
             cause = f"{later or 'another drop-in'} overrides {', '.join(beaten)}, so a stop could cut a job."
             raise Failure(cause, "Take that out, or give the file a name that sorts before `zz-`.")
         return True

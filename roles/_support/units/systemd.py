@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 
 from hostagent import Change, Failure, Host
-from hostagent.health import holds
+from hostagent.health import conditions
+from hostagent.health.workers import _marks
+from hostagent.system import units
 
 UNITS = "/etc/systemd/system"
 _PROPERTIES = "Id,LoadState,ActiveState,SubState,NeedDaemonReload,Job,Result,NRestarts,Type,InvocationID"
@@ -18,10 +20,8 @@ def from_template(host: Host, template: str, **names: object) -> str:
     return host.render((Path(__file__).parents[3] / f"systemd/{template}.j2").read_text(), names)
 
 
-def show(host: Host, unit: str, properties: str = _PROPERTIES) -> dict[str, str]:
-    """Of a property that comes several times, such as ExecStop, the first."""
-    lines = host.run(["systemctl", "show", f"--property={properties}", "--", unit]).stdout.splitlines()
-    return dict(line.split("=", 1) for line in reversed(lines) if "=" in line)
+def show(unit: str, properties: str = _PROPERTIES) -> dict[str, str]:
+    return units.show(unit, properties)
 
 
 def file_state(host: Host, unit: str) -> str:
@@ -32,7 +32,7 @@ def file_state(host: Host, unit: str) -> str:
 def reloading(host: Host, unit: str) -> Iterator[Change]:
     """Have systemd read the unit's file again, if that has changed. Nothing is restarted."""
     if host.systemd_running:
-        yield from reload_if_stale(host, show(host, unit))
+        yield from reload_if_stale(host, show(unit))
 
 
 def reload_if_stale(host: Host, live: Mapping[str, str]) -> Iterator[Change]:
@@ -45,8 +45,8 @@ def run_job(host: Host, verb: str, unit: str, timeout: float) -> dict[str, str]:
     """Queue a job and wait for it. A blocking call would never return for a unit that waits for this very boot."""
     host.run(["systemctl", verb, "--no-block", "--", unit])
     deadline, pause = time.monotonic() + timeout, 0.01
-    while (state := show(host, unit)).get("Job"):
-        if state["ActiveState"] == "deactivating" and holds.is_worker(state["Id"]):
+    while (state := show(unit)).get("Job"):
+        if state["ActiveState"] == "deactivating" and conditions.is_worker(state["Id"]):
             deadline = time.monotonic() + timeout  # its jobs take as long as they take
         if time.monotonic() > deadline:
             fix = "`systemctl list-jobs` shows what it waits for."
@@ -58,7 +58,7 @@ def run_job(host: Host, verb: str, unit: str, timeout: float) -> dict[str, str]:
 
 def start(host: Host, verb: str, unit: str, timeout: float, stay_up: float) -> None:
     """Start or restart, and see that the unit stays up: systemd reports success as soon as it has forked."""
-    holds.drained_mark(unit).unlink(missing_ok=True)
+    _marks.unmark(unit)
     admit(host, unit)
     started = run_job(host, verb, unit, timeout)
     has_process = started["Id"].endswith(".service") and started["SubState"] == "running"
@@ -67,7 +67,7 @@ def start(host: Host, verb: str, unit: str, timeout: float, stay_up: float) -> N
         if (left := deadline - time.monotonic()) <= 0:
             return
         time.sleep(min(left, 0.25))
-        state = show(host, unit)
+        state = show(unit)
     fix = f"`journalctl -u {unit}` has the rest."
     if state.get("Type") == "oneshot" and state["Result"] == "success":
         fix = "A oneshot service counts as running only with RemainAfterExit=yes."
@@ -78,7 +78,7 @@ def stop_soon(host: Host, unit: str) -> None:
     """It waits only for a worker that has no job."""
     host.run(["systemctl", "stop", "--no-block", "--", unit], check=False)
     deadline = time.monotonic() + 10
-    while show(host, unit)["Job"] and time.monotonic() < deadline:
+    while show(unit)["Job"] and time.monotonic() < deadline:
         time.sleep(0.05)
 
 
@@ -86,13 +86,13 @@ def admit(host: Host, unit: str) -> None:
     """Let a worker start in this boot. If the run then fails, one that had been waiting for it stops again."""
 
     def take_back() -> None:
-        holds.admitted_mark(unit).unlink(missing_ok=True)
+        conditions.admitted_mark(unit).unlink(missing_ok=True)
         stop_soon(host, unit)
 
-    if holds.is_worker(unit) or holds.is_gated(unit):
-        if holds.awaits_the_run_at_boot(unit) and show(host, unit)["ActiveState"] in ("inactive", "failed"):
+    if conditions.is_worker(unit) or conditions.is_gated(unit):
+        if conditions.awaits_the_run_at_boot(unit) and show(unit)["ActiveState"] in ("inactive", "failed"):
             host.on_failure(take_back)
-        host.files.write(str(holds.admitted_mark(unit)), "", backup=False)
+        host.files.write(str(conditions.admitted_mark(unit)), "", backup=False)
 
 
 def log_tail(host: Host, unit: str, invocation: str = "") -> str:
@@ -128,27 +128,21 @@ def command_line(words: list[str]) -> str:
 
 def held_back(host: Host, unit: str) -> list[Change] | None:
     """For a worker that must not start now: what has it started when it may. None for any other unit."""
-    mark = holds.drained_mark(unit)
-    if reason := holds.why_held(unit):
-        host.note(f"{unit} is held, and starts when that ends: {reason}")
+    reason = conditions.why_held(unit)
+    if not reason:
+        return None
+    host.note(f"{unit} is held, and starts when that ends: {reason}")
 
-        def start_later() -> None:
-            admit(host, unit)
-            host.files.write(str(mark), reason, backup=False)
-            host.on_failure(partial(mark.unlink, missing_ok=True))
+    def start_later() -> None:
+        admit(host, unit)
+        _marks.mark(unit, reason)
+        host.on_failure(partial(_marks.unmark, unit))
 
-        will_start = holds.drain_reason(unit) and not holds.awaits_the_run_at_boot(unit)
-        return [] if will_start else [Change(f"have {unit} start later", start_later)]
-    if host.unattended and host.files.read_text(str(mark)) not in (None, holds.UNWANTED):
-        host.note(f"{unit} was drained, and stays stopped until `resume`, `provision` or a reboot")
-        return []
-    return None
+    will_start = _marks.path(unit).exists() and not conditions.awaits_the_run_at_boot(unit)
+    return [] if will_start else [Change(f"have {unit} start later", start_later)]
 
 
-def left_stopped(host: Host, unit: str) -> Iterator[Change]:
+def left_stopped(unit: str) -> Iterator[Change]:
     """For a worker that is drained, and that its step wants stopped."""
-    if holds.drain_reason(unit):
-        mark = str(holds.drained_mark(unit))
-        yield Change(
-            f"leave {unit} stopped after its drain", partial(host.files.write, mark, holds.UNWANTED, backup=False)
-        )
+    if _marks.path(unit).exists():
+        yield Change(f"leave {unit} stopped after its drain", partial(_marks.unmark, unit))

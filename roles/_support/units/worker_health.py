@@ -14,12 +14,12 @@ _REFUSED_SECONDS = 15
 def wait_until_ready(host: Host, unit: str, name: str, master: str, log: str, timeout: float) -> bool:
     began = time.monotonic()
     refused_since = None
-    state, asked = systemd.show(host, unit), began
+    state, asked = systemd.show(unit), began
     invocation = state["InvocationID"]
     while True:
         now = time.monotonic()
         if now - asked > 0.5:
-            state, asked = systemd.show(host, unit), now
+            state, asked = systemd.show(unit), now
         history = buildbot.history(unit, invocation)
         alive = state["ActiveState"] == "active" and state["InvocationID"] == invocation
         if alive and history[-1:] == ["ready"]:

@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 
-from tests.cli import ROOT, hostagent
+from kit.cli import ROOT, hostagent
 from tests.models import SECOND, THIRD, write_model
 from tests.system.conftest import booting
 from tests.system.test_main_job import QUICK, RESULTS, newest_result

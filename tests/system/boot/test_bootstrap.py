@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests import cli
-from tests.system.cloud_rig import instance
+from kit import cli
+from kit.cloud_rig import instance
 
 NOTE = """
 [vars]

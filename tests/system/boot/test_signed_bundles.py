@@ -8,8 +8,8 @@ import zipfile
 import pytest
 
 from hostagent.testing import step
-from tests import cli
-from tests.system.cloud_rig import instance
+from kit import cli
+from kit.cloud_rig import instance
 
 URL = "gs://bucket/b.zip"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from hostagent.testing import step
-from tests.system.cloud_rig import instance
+from kit.cloud_rig import instance
 
 BOOT = "systemctl start hostagent-bootstrap"
 USED = "du -sk /var/lib/hostagent | cut -f1; find /var/lib/hostagent | wc -l"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 from tests.system.apt_mirror import Mirror
 from tests.system.conftest import booting
 

@@ -4,7 +4,7 @@ import signal
 import subprocess
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 
 CONFIG = """
 [vars]

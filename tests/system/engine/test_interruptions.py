@@ -8,9 +8,9 @@ import time
 import psutil
 import pytest
 
-from hostagent.boot.stub import MARK
+from hostagent.agent.stub import MARK
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 from tests.system.apt_mirror import Mirror
 
 SEED = os.environ.get("FAULT_SEED", "1")

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 
-from tests import cli
+from kit import cli
 from tests.system.roles.test_role_edges import step
 
 WATCHED = """

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from kit.pod_rig import cluster_for
 from tests.experiments import ODD, Lab
-from tests.system.pod_rig import cluster_for
 
 pytestmark = pytest.mark.xdist_group("experiment-hosts")
 SLURM_CONF = """

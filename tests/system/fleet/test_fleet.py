@@ -15,9 +15,9 @@ from pathlib import Path
 
 import pytest
 
-from hostagent.fleet.throwaway.image import base_image
+from hostagent.controller.fleet.throwaway.image import base_image
 from hostagent.testing import TestHost
-from tests import cli
+from kit import cli
 from tests.system.apt_mirror import Mirror
 from tests.system.roles.test_role_edges import step
 from tests.system.test_main_job import RESULTS

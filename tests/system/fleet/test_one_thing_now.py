@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 
 CONFIG = (
     '[vars]\nbanner = "host {{ vars.name }}"\nname = "not captured"\n'

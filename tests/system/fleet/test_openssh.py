@@ -11,7 +11,7 @@ import time
 import pytest
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 from tests.system.fleet.test_ssh import TOUCH, keygen, prepend
 
 OPENSSH = "--transport", "openssh"
@@ -24,7 +24,7 @@ def test_auto_uses_a_live_control_master_and_never_imports_paramiko(host):
             host.wait_until("pgrep -f '^sshd: root'")
             subprocess.run(["ssh", "-F", host.ssh_config, host.name, "rm -r .ssh"], check=True)
             run = host.provision(TOUCH, env={"PYTHONPROFILEIMPORTTIME": "1"})
-            assert run.changes and "hostagent.fleet" in run.stderr and "paramiko" not in run.stderr
+            assert run.changes and "hostagent.controller.fleet" in run.stderr and "paramiko" not in run.stderr
             assert host.provision(TOUCH, "--transport", "fabric", code=1).host["status"] == "unreachable"
             folder = host.config('[experiment]\nbackend = "ssh"\ncommand = "touch /srv/ran"').parent
             cli.hostagent("experiment.run", *host.flags(), cwd=folder)

@@ -5,11 +5,11 @@ import subprocess
 import pytest
 
 from hostagent import Failure
-from hostagent.config.inventory import Target
-from hostagent.fleet.links import Route
-from hostagent.fleet.links.fabric import Fabric
-from hostagent.fleet.options import Options
-from tests import cli
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.fleet.links import Route
+from hostagent.controller.fleet.links.fabric import Fabric
+from hostagent.controller.fleet.options import Options
+from kit import cli
 from tests.system.roles.test_role_edges import step
 
 TOUCH = step("file", path="/root/touched", content="")

@@ -3,7 +3,7 @@
 import json
 
 from hostagent.testing import step
-from tests.buildbot_master import free_port
+from kit.buildbot_master import free_port
 
 # It takes /jobs/NAME/new, and runs it until /jobs/NAME/go exists. Each start and each ending is a line of `log`.
 _RUNNER = """\

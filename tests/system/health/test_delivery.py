@@ -2,9 +2,9 @@
 
 import pytest
 
-from hostagent.config.toml import read_toml
+from hostagent.base.toml import read_toml
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 from tests.commands.test_health import LEFT_OUT
 from tests.system.conftest import booting
 from tests.system.health.test_measuring import TOOLS

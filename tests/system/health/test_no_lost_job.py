@@ -6,7 +6,7 @@ import re
 import pytest
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 from tests.system.conftest import booting
 from tests.system.health.rig import begin_job, gate_step, install_runners
 

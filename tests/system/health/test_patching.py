@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from hostagent.testing import step
-from tests import cli
-from tests.buildbot_master import Master
+from kit import cli
+from kit.buildbot_master import Master
 from tests.system.conftest import booting
 from tests.system.health.rig import check, gate_step
 

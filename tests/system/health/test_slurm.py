@@ -6,7 +6,7 @@ import pytest
 
 from hostagent.system import stored
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 from tests.system.conftest import booting
 from tests.system.health.rig import check, gate_step, start_slurm
 

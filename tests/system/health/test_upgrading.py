@@ -1,7 +1,7 @@
 """`packages` with `upgrade`, `reboot` and `provision --drain` together."""
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 from tests.system.apt_mirror import Mirror
 from tests.system.health.rig import begin_job, gate_step, install_runners
 

@@ -9,8 +9,8 @@ import time
 
 import pytest
 
-from tests import cli
-from tests.system.pod_rig import SUBNET, cluster_for
+from kit import cli
+from kit.pod_rig import SUBNET, cluster_for
 
 pytestmark = pytest.mark.xdist_group("pod")
 FROM_NODE_1 = ["--main", "node-1", "--hosts", "node-2,node-3"]

@@ -7,7 +7,7 @@ import shutil
 import tarfile
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 
 SITE = {
     "site/index.html": "{{ one }}\n",

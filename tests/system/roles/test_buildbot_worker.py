@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from hostagent.testing import step
-from tests import cli
-from tests.buildbot_master import Master, free_port
-from tests.cloud import Cloud
-from tests.system.cloud_rig import instance
+from kit import cli
+from kit.buildbot_master import Master, free_port
+from kit.cloud import Cloud
+from kit.cloud_rig import instance
 
 pytestmark = pytest.mark.xdist_group("buildbot")
 PASSWORD = "M4RKED-\"pa$$'w\\ord-7f3a9c1e"

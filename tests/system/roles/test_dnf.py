@@ -3,7 +3,7 @@
 import pytest
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 from tests.system.apt_mirror import Mirror
 from tests.system.conftest import booting
 from tests.system.engine.test_interruptions import kill

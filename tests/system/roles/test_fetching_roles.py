@@ -5,8 +5,8 @@ import hashlib
 import pytest
 
 from hostagent.testing import step as toml_step
+from kit.cloud_rig import instance
 from tests.archives import tar_of
-from tests.system.cloud_rig import instance
 
 pytestmark = pytest.mark.xdist_group("buildbot")  # for its image
 

@@ -5,9 +5,9 @@ import tarfile
 
 import pytest
 
-from hostagent.fleet.throwaway.image import CannotBoot
+from hostagent.controller.fleet.throwaway.image import CannotBoot
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 from tests.system.apt_mirror import Mirror
 from tests.system.guest import DISKS, Guest
 

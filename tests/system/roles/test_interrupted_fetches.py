@@ -11,9 +11,9 @@ import zipfile
 import pytest
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
+from kit.cloud_rig import instance
 from tests.archives import tar_of
-from tests.system.cloud_rig import instance
 from tests.system.engine.test_interruptions import SEED, kill
 
 pytestmark = pytest.mark.xdist_group("buildbot")  # for its image

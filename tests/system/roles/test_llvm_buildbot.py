@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests import cli
+from kit import cli
+from kit.buildbot_master import Master
+from kit.cloud_rig import instance
 from tests.archives import tar_of, zip_of
-from tests.buildbot_master import Master
-from tests.system.cloud_rig import instance
 
 _WHEEL = {
     "tensorflow/__init__.py": "",

@@ -3,7 +3,7 @@
 import pytest
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 
 pytestmark = pytest.mark.slow
 

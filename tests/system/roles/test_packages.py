@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from tests import cli
+from kit import cli
 from tests.system.apt_mirror import Mirror
 
 

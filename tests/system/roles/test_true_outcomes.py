@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from hostagent.testing import step
-from tests import cli
+from kit import cli
 from tests.system.apt_mirror import Mirror
 from tests.system.conftest import RELEASES, booting
 from tests.system.fleet.test_ssh import keygen

@@ -7,7 +7,7 @@ from hostagent.base.registry import use_extensions
 from hostagent.bench.measurement import Measurement, measurements_in
 from hostagent.bench.request import Request
 from hostagent.bench.suite import passed, run_suite
-from tests.cli import ROOT
+from kit.cli import ROOT
 
 
 def measure(write, body):

@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 from hostagent.base.store import digest, files_in
-from hostagent.boot.bundle import Bundle
+from hostagent.controller.bundle.archive import Bundle
 
 
 def test_the_bundle_is_reproducible_and_runs_with_no_site_packages(tmp_path):
@@ -24,7 +24,7 @@ sys.path.insert(0, sys.argv[1])
 from hostagent.engine.loader import RoleLoader
 from hostagent.boot import entry, jobs
 for module in pkgutil.iter_modules(jobs.__path__):
-    importlib.import_module(f"hostagent.boot.jobs.{module.name}")
+    importlib.import_module(f"hostagent.agent.jobs.{module.name}")
 print(*(RoleLoader().load(name).__name__ for name in RoleLoader().names()))
 """
     run = subprocess.run([sys.executable, "-ISc", script, tmp_path / "bundle"], capture_output=True, text=True)

@@ -8,7 +8,7 @@ import pytest
 from hostagent import Failure
 from hostagent.boot import signatures
 from hostagent.system.signers import allowed_signers
-from tests import cli
+from kit import cli
 
 SAMPLES = cli.ROOT / "tests/samples"
 KEY = " ".join((SAMPLES / "signers.txt").read_text().split()[-2:])

@@ -5,12 +5,12 @@ import shutil
 import pytest
 
 from hostagent import Failure
+from hostagent.agent.engine.bootstrap_copy import BootstrapCopy
+from hostagent.agent.engine.scope import host_scope
+from hostagent.agent.recipe import config_from
 from hostagent.base.paths import library_files, package_files
-from hostagent.boot.startup import packing
-from hostagent.config.recipe import config_from
-from hostagent.engine.bootstrap_copy import BootstrapCopy
-from hostagent.engine.scope import host_scope
-from tests import cli
+from hostagent.controller.bundle import packing
+from kit import cli
 
 SAMPLES = cli.ROOT / "tests/samples"
 
@@ -22,7 +22,7 @@ def test_stripping_keeps_every_statement_on_its_line():
 
     for name, path in (package_files() | library_files()).items():
         if name.endswith(".py") and name.startswith(
-            ("jinja2", "hostagent/engine", "hostagent/system", "hostagent/roles")
+            ("jinja2", "hostagent/agent", "hostagent/system", "hostagent/roles")
         ):
             assert statements(packing.stripped(path.read_bytes())) == statements(path.read_bytes()), name
 
@@ -61,4 +61,7 @@ def test_kept_format_1(tmp_path):
 def test_a_seam_that_a_users_file_imports_is_packed():
     sources = {name: path.read_bytes() for name, path in package_files().items()}
     needed = packing.needed(["mine.py"], sources | {"mine.py": b"from hostagent import Worker"})
-    assert "hostagent/health/workers/__init__.py" in needed and "hostagent/fleet/links/__init__.py" not in needed
+    assert (
+        "hostagent/health/workers/__init__.py" in needed
+        and "hostagent/controller/fleet/links/__init__.py" not in needed
+    )

@@ -8,13 +8,13 @@ from botocore.credentials import Credentials
 from moto.server import ThreadedMotoServer
 
 from hostagent import Failure
+from hostagent.agent.engine.host_config import HostConfig
+from hostagent.agent.engine.secrets.masking import Mask
+from hostagent.agent.engine.secrets.references import Secrets
 from hostagent.cloud import _metadata, describe_instance, instance_settings, open_url, this_cloud
 from hostagent.cloud._signature import sign
-from hostagent.engine.host_config import HostConfig
-from hostagent.engine.secrets.masking import Mask
-from hostagent.engine.secrets.references import Secrets
 from hostagent.system.facts import Facts, as_json
-from tests.cloud import AWS_KEYS, CUT
+from kit.cloud import AWS_KEYS, CUT
 
 
 def test_ec2s_metadata_is_not_asked_where_that_is_switched_off(cloud, monkeypatch, mocker):

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 
 from hostagent import Failure
-from hostagent.config.ansible import is_inventory
-from hostagent.config.inventory import Inventory
-from hostagent.config.load import Config
-from hostagent.engine.scope import host_scope
-from hostagent.engine.secrets.masking import Mask
-from hostagent.engine.secrets.references import Secrets
+from hostagent.agent.engine.scope import host_scope
+from hostagent.agent.engine.secrets.masking import Mask
+from hostagent.agent.engine.secrets.references import Secrets
+from hostagent.controller.config.ansible import is_inventory
+from hostagent.controller.config.inventory import Inventory
+from hostagent.controller.config.load import Config
 from hostagent.tasks._hosts import HostFlags
 from hostagent.testing import step
 

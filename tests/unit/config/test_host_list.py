@@ -4,8 +4,8 @@ import json
 import pytest
 
 from hostagent.base.errors import Failure
-from hostagent.config import host_list
-from hostagent.config.inventory import Inventory
+from hostagent.controller.config import host_list
+from hostagent.controller.config.inventory import Inventory
 from hostagent.tasks._hosts import HostFlags
 
 FLEET = Inventory.read({"hosts": {"bot-[01:04]": {"groups": ["cpu"]}, "gpu-1": {"groups": ["gpu"]}}})

@@ -1,8 +1,8 @@
 import pytest
 
 from hostagent import Failure
-from hostagent.config.inventory import Target
-from hostagent.config.load import Config
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.config.load import Config
 from hostagent.testing import step
 
 OTHERS = {"t/a.j2": "a", "t/os/debian": "d", "t/os/rocky": "{% include 'a.j2' %}", "common.j2": "c", "t/bad.j2": "{{"}

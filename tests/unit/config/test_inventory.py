@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostagent.base.errors import Failure
-from hostagent.config.inventory import Inventory, destination, expand
-from hostagent.config.toml import parse_toml
+from hostagent.base.toml import parse_toml
+from hostagent.controller.config.inventory import Inventory, destination, expand
 
 pytestmark = pytest.mark.usefixtures("no_commands")
 

@@ -1,9 +1,9 @@
 import pytest
 
 from hostagent import Failure
-from hostagent.config.inventory import Target
-from hostagent.config.load import Config
-from hostagent.engine.scope import host_scope
+from hostagent.agent.engine.scope import host_scope
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.config.load import Config
 
 pytestmark = pytest.mark.usefixtures("no_commands")
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from hostagent import Failure
-from hostagent.config.inventory import Inventory
+from hostagent.controller.config.inventory import Inventory
 from hostagent.tasks._hosts import HostFlags
 
 FLEET = Inventory.read({"hosts": {"bot-01": {}, "bot-02": {"groups": ["gpu"]}, "bot-010": {"groups": ["db"]}}})

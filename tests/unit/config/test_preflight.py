@@ -1,9 +1,9 @@
 import pytest
 
 from hostagent import Failure
-from hostagent.config.inventory import Inventory, Target
-from hostagent.config.load import Config
-from hostagent.engine.templates import render
+from hostagent.agent.engine.templates import render
+from hostagent.controller.config.inventory import Inventory, Target
+from hostagent.controller.config.load import Config
 
 ROLE = """
     from dataclasses import dataclass

@@ -3,11 +3,11 @@ import json
 import jsonschema
 import pytest
 
-from hostagent.config.schema import json_schema
-from hostagent.config.steps import preset_names, preset_path
-from hostagent.config.toml import parse_toml, read_toml
-from hostagent.engine.loader import RoleLoader
-from tests.cli import ROOT
+from hostagent.agent.engine.loader import RoleLoader
+from hostagent.base.toml import parse_toml, read_toml
+from hostagent.controller.config.schema import json_schema
+from hostagent.controller.config.steps import preset_names, preset_path
+from kit.cli import ROOT
 
 pytestmark = pytest.mark.usefixtures("no_commands")
 

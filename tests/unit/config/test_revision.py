@@ -2,10 +2,10 @@ import subprocess
 
 import pytest
 
-from hostagent.config import checkout
-from hostagent.config.inventory import Target
-from hostagent.config.load import Config
-from hostagent.config.recipe import config_from
+from hostagent.agent.recipe import config_from
+from hostagent.controller.config import checkout
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.config.load import Config
 
 CONFIG = """
 [vars]

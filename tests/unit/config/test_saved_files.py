@@ -3,10 +3,10 @@
 import pytest
 
 from hostagent import Failure
-from hostagent.config.host_list import read_host_list
-from hostagent.config.inventory import Inventory
-from hostagent.config.toml import read_toml
-from hostagent.experiment.results import parse_result
+from hostagent.base.toml import read_toml
+from hostagent.controller.config.host_list import read_host_list
+from hostagent.controller.config.inventory import Inventory
+from hostagent.controller.experiment.results import parse_result
 
 CONFIG = '[[step]]\nrole = "line"\npath = "/etc/x"\nmarker = "é"\nblock = """\na\nb"""\n'
 

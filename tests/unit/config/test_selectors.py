@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostagent.base.errors import Failure
-from hostagent.config.inventory import Inventory, expand
-from hostagent.report.terminal.failures import abridged
+from hostagent.controller.config.inventory import Inventory, expand
+from hostagent.controller.report.terminal.failures import abridged
 from hostagent.tasks._hosts import HostFlags
 
 FLEET = Inventory.read({"hosts": {"bot-[01:04]": {"groups": ["cpu"]}, "gpu-1": {"groups": ["gpu"]}}})

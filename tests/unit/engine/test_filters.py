@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from hostagent import Failure
-from hostagent.engine.scope import Scope
+from hostagent.agent.engine.scope import Scope
 
 VARIABLES = {"a": {"x": {"p": 1, "l": [1, 2]}, "k": "é"}, "b": {"x": {"q": 2, "l": [2, 3]}}}
 MERGES = "replace", "keep", "append", "prepend", "append_rp", "prepend_rp"

@@ -1,6 +1,6 @@
-from hostagent.engine.events import Output, RunEnded
-from hostagent.engine.history import past_runs
-from hostagent.engine.journal import Journal
+from hostagent.agent.engine.events import Output, RunEnded
+from hostagent.agent.engine.history import past_runs
+from hostagent.agent.engine.journal import Journal
 
 
 def test_journals_are_bounded_in_number_and_in_size(tmp_path):
@@ -15,7 +15,7 @@ def test_journals_are_bounded_in_number_and_in_size(tmp_path):
 
 
 def test_runs_that_mattered_outlast_the_journal_within_a_bound(tmp_path, mocker):
-    mocker.patch("hostagent.engine.history._LARGEST", 4000)
+    mocker.patch("hostagent.agent.engine.history._LARGEST", 4000)
     for run in range(1, 151):
         Journal(tmp_path, "config", "tests").close(RunEnded("ok" if run % 5 else "changed"))
     numbers = [run["number"] for run in past_runs(tmp_path, 1000, print)]

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostagent import Failure
-from hostagent.config.inventory import Target
-from hostagent.config.load import Config
-from hostagent.engine.events import Events
-from hostagent.engine.run import Run
-from hostagent.engine.secrets.masking import Mask
-from hostagent.engine.walk import Engine
+from hostagent.agent.engine.events import Events
+from hostagent.agent.engine.run import Run
+from hostagent.agent.engine.secrets.masking import Mask
+from hostagent.agent.engine.walk import Engine
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.config.load import Config
 from hostagent.testing import step
 
 MARKED = 'M4RKED it\'s "7f3a9c1e"/é'

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostagent import Failure
-from hostagent.engine import jinja
-from hostagent.engine.scope import Scope
-from hostagent.engine.templates import check_syntax, is_template, render
+from hostagent.agent.engine import jinja
+from hostagent.agent.engine.scope import Scope
+from hostagent.agent.engine.templates import check_syntax, is_template, render
 from hostagent.system.facts import Facts
 
 

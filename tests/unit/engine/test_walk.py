@@ -1,8 +1,8 @@
 import pytest
 
 from hostagent import Failure
-from hostagent.config.load import Config
-from hostagent.config.selection import select
+from hostagent.controller.config.load import Config
+from hostagent.controller.config.selection import select
 from hostagent.testing import step
 
 # It keeps a value in the host's state, in the test's own folder.

@@ -6,14 +6,14 @@ import pytest
 from botocore.stub import ANY, Stubber
 
 from hostagent.base.errors import Failure
-from hostagent.config.inventory import Inventory
-from hostagent.experiment.backend import Attempt, Hopeless, Setting
-from hostagent.experiment.backends.aws.account import Account
-from hostagent.experiment.backends.aws.batch import AwsBatch
-from hostagent.experiment.backends.aws.compute import ENVIRONMENT, Compute
-from hostagent.experiment.backends.aws.settings import FARGATE_SIZES, TAG, Layout
-from hostagent.experiment.jobs import plan_jobs
-from hostagent.experiment.spec import Spec
+from hostagent.controller.config.inventory import Inventory
+from hostagent.controller.experiment.backend import Attempt, Hopeless, Setting
+from hostagent.controller.experiment.backends.aws.account import Account
+from hostagent.controller.experiment.backends.aws.batch import AwsBatch
+from hostagent.controller.experiment.backends.aws.compute import ENVIRONMENT, Compute
+from hostagent.controller.experiment.backends.aws.settings import FARGATE_SIZES, TAG, Layout
+from hostagent.controller.experiment.jobs import plan_jobs
+from hostagent.controller.experiment.spec import Spec
 from tests.stand_in_batch import aws_environment
 
 

@@ -3,14 +3,14 @@ import re
 import pytest
 
 from hostagent import Failure
-from hostagent.config.toml import parse_toml
-from hostagent.experiment.backend import Attempt
-from hostagent.experiment.backends.slurm import _as_seen
-from hostagent.experiment.experiment import revised
-from hostagent.experiment.jobs import plan_jobs
-from hostagent.experiment.results import parse_result
-from hostagent.experiment.spec import Spec
-from hostagent.experiment.validation import refuse_misleading
+from hostagent.base.toml import parse_toml
+from hostagent.controller.experiment.backend import Attempt
+from hostagent.controller.experiment.backends.slurm import _as_seen
+from hostagent.controller.experiment.experiment import revised
+from hostagent.controller.experiment.jobs import plan_jobs
+from hostagent.controller.experiment.results import parse_result
+from hostagent.controller.experiment.spec import Spec
+from hostagent.controller.experiment.validation import refuse_misleading
 
 
 def test_rows_are_crossed_with_the_matrix_under_names_that_last():

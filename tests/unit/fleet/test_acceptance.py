@@ -4,19 +4,19 @@ import io
 import random
 
 import pytest
+from hostagent.agent.jobs.health import _settings_in
 
+from hostagent.agent.engine.outcome import HostOutcome
+from hostagent.base.terminal import Terminal
 from hostagent.bench.measurement import Measurement
-from hostagent.boot.jobs.health import _settings_in
-from hostagent.config.inventory import Target
-from hostagent.config.load import Config
-from hostagent.engine.outcome import HostOutcome
-from hostagent.fleet.acceptance import compare
-from hostagent.health import expectations, figures
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.config.load import Config
+from hostagent.controller.fleet.acceptance import compare
+from hostagent.controller.report.terminal.health import show_matrix
+from hostagent.health import expectations, floors
 from hostagent.health.learning import learnt_step
 from hostagent.health.settings import Settings
 from hostagent.health.verdict import Health
-from hostagent.report.terminal import Terminal
-from hostagent.report.terminal.health import show_matrix
 
 GPUS = [f"GPU {number}" for number in range(8)]
 PLANTED = {
@@ -84,7 +84,7 @@ class Delivery:
         found |= {key: odd[key] for key in found if key in odd}
         before, newest = self._run(odd), self._run(odd)
         return Health(
-            [*expectations.judge(self.settings.expect, found), *figures.judge(newest, before, self.settings.floor)],
+            [*expectations.judge(self.settings.expect, found), *floors.judge(newest, before, self.settings.floor)],
             "full",
             found,
             newest,

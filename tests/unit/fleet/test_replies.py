@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hostagent.base.errors import Failure
-from hostagent.fleet.replies import Replies
+from hostagent.controller.fleet.replies import Replies
 from tests.played_fleet import step
 
 

@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from hostagent.boot.stub import MARK
-from hostagent.fleet.machines import read_machines
-from hostagent.health.checks import Finding
+from hostagent.agent.stub import MARK
+from hostagent.controller.fleet.machines import read_machines
+from hostagent.health.finding import Finding
 from hostagent.health.verdict import Health
-from tests import cli
+from kit import cli
 from tests.played_fleet import NAMES, SAMPLES, Rebooter, attachment, ended, failing, started
 
 

@@ -3,10 +3,10 @@ import time
 import pytest
 
 from hostagent.base.errors import Failure
-from hostagent.config.inventory import Target
-from hostagent.fleet.links import Route
-from hostagent.fleet.options import Options
-from hostagent.fleet.shell import Shell
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.fleet.links import Route
+from hostagent.controller.fleet.options import Options
+from hostagent.controller.fleet.shell import Shell
 
 
 def test_a_script_that_never_stops_talking_still_runs_out_of_time():

@@ -1,9 +1,9 @@
 import pytest
 
 from hostagent.base.errors import Failure
-from hostagent.config.inventory import Target
-from hostagent.fleet.options import Options
-from hostagent.fleet.ssh.settings import SshSettings, ask_ahead
+from hostagent.controller.config.inventory import Target
+from hostagent.controller.fleet.options import Options
+from hostagent.controller.fleet.ssh.settings import SshSettings
 from hostagent.tasks._hosts import HostFlags
 
 
@@ -29,21 +29,12 @@ def test_an_unknown_transport_is_refused_and_so_is_this_machine(transport):
     ],
 )
 def test_auto_is_openssh_where_the_settings_need_it(tmp_path, mocker, written, ticket, wanted):
-    mocker.patch("hostagent.fleet.ssh.settings._has_ticket", return_value=ticket)
+    mocker.patch("hostagent.controller.fleet.ssh.settings._has_ticket", return_value=ticket)
     (tmp_path / "config").write_text(written)
     assert SshSettings.of(Target("bot", "bot"), str(tmp_path / "config")).need_openssh == wanted
 
 
-def test_settings_that_were_asked_ahead_are_that_hosts_own_and_serve_once(tmp_path):
-    (config := tmp_path / "config").write_text("Host bot\nPort 1\nHost other\nPort 2\n")
-    bot, other = Target("bot", "bot"), Target("other", "other")
-    ask_ahead(bot, str(config))
-    assert [SshSettings.of(each, str(config)).port for each in (other, bot)] == [2, 1]
-    config.write_text("Port 3\n")
-    assert SshSettings.of(bot, str(config)).port == 3
-
-
 @pytest.mark.parametrize("ticket", [True, False])
 def test_the_distributions_own_gssapi_counts_only_with_a_ticket(mocker, ticket):
-    mocker.patch("hostagent.fleet.ssh.settings._has_ticket", return_value=ticket)
+    mocker.patch("hostagent.controller.fleet.ssh.settings._has_ticket", return_value=ticket)
     assert SshSettings("bot", (), {"gssapiauthentication": ["yes"], "controlmaster": ["false"]}).need_openssh == ticket

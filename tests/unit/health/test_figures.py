@@ -1,7 +1,7 @@
 import pytest
 
 from hostagent.bench.measurement import Measurement
-from hostagent.health.figures import judge
+from hostagent.health.floors import judge
 
 
 def run(*values):

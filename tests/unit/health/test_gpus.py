@@ -6,7 +6,7 @@ import pytest
 
 from hostagent.health import peers
 from hostagent.health.hardware import gpus
-from hostagent.health.quick import quick_look
+from hostagent.health.quick import quick_level
 from hostagent.health.settings import Settings
 from tests import stand_in_nvml
 
@@ -26,7 +26,7 @@ def look(library, tmp_path, monkeypatch):
 
     def look(changes="", memory=None, timeout=60, **expect):
         (tmp_path / "state").write_text(f"{stand_in_nvml.HEALTHY}{changes}\n")
-        return quick_look(Settings(expect, timeout=timeout), {} if memory is None else memory, only="gpus")
+        return quick_level(Settings(expect, timeout=timeout), {} if memory is None else memory, only="gpus")
 
     return look
 

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from hostagent.health import isolation
-from hostagent.health.quick import quick_look
+from hostagent.health.quick import quick_level
 from hostagent.health.settings import Settings
 from hostagent.health.workers._stop import has_job
 from hostagent.system import commands
@@ -73,14 +73,14 @@ def test_children_that_cannot_be_killed_do_not_pile_up(monkeypatch):
 
 def test_a_thousand_commands_each_get_their_own_time():
     scripts = {f"c{number}": "true" for number in range(999)} | {"last": "false"}
-    health = quick_look(Settings(commands=scripts), {})
+    health = quick_level(Settings(commands=scripts), {})
     said = {each.name: each.status for each in health.checks if each.name in scripts}
     assert said == dict.fromkeys(scripts, "ok") | {"last": "fail"}
 
 
 @pytest.mark.parametrize("script", ["yes | grep -q y", "false; true", "! pgrep -f 'its own [w]ords, its own words'"])
 def test_a_command_exits_as_it_does_by_hand(script):
-    assert [each.status for each in quick_look(Settings(commands={"it": script}), {}).checks if each.name == "it"] == [
+    assert [each.status for each in quick_level(Settings(commands={"it": script}), {}).checks if each.name == "it"] == [
         "ok"
     ]
 

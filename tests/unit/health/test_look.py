@@ -3,15 +3,14 @@
 from dataclasses import asdict
 
 import pytest
+from hostagent.health.record import Record
 
 from hostagent.bench import results
 from hostagent.bench.measurement import Measurement
-from hostagent.health import look, quick, stored_figures
-from hostagent.health.checks import Finding
-from hostagent.health.hardware import GPU_LOST
-from hostagent.health.record import Record
+from hostagent.health import look, quick, stored_results
+from hostagent.health.finding import Code, Finding, reason_of
 from hostagent.health.settings import Settings
-from hostagent.health.verdict import Health, reason_of
+from hostagent.health.verdict import Health
 
 SETTINGS = Settings(schedule="daily")
 
@@ -19,11 +18,11 @@ SETTINGS = Settings(schedule="daily")
 @pytest.fixture
 def verdict(mocker, tmp_path):
     mocker.patch.multiple(
-        stored_figures, RESULTS=tmp_path, read_line=lambda _: "", Installed=mocker.Mock(load=lambda: None)
+        stored_results, RESULTS=tmp_path, read_line=lambda _: "", Installed=mocker.Mock(load=lambda: None)
     )
 
     def verdict(fault, *findings, **kept):
-        mocker.patch.object(look, "quick_look", return_value=Health(list(findings)))
+        mocker.patch.object(look, "quick_level", return_value=Health(list(findings)))
         return look.look(SETTINGS, Record(faults=[asdict(fault)], **kept), with_figures=True)[0].verdict
 
     return verdict
@@ -57,8 +56,8 @@ def test_a_gpu_that_fell_off_the_bus_has_one_cause_and_one_action(mocker):
     def said(finding, **found):
         return mocker.Mock(values=[{"finding": asdict(finding), "found": found}], trouble=None)
 
-    xid = Finding("xid", "fail", "Xid 79", action="reboot", code=GPU_LOST)
-    driver = Finding("gpu_driver", "fail", "GPU 3 is lost", action="reboot", code=GPU_LOST)
+    xid = Finding("xid", "fail", "Xid 79", action="reboot", code=Code.GPU_LOST)
+    driver = Finding("gpu_driver", "fail", "GPU 3 is lost", action="reboot", code=Code.GPU_LOST)
     mocker.patch.object(quick, "run_apart", return_value={"kernel_log": said(xid), "gpus": said(driver, gpus=7)})
-    health = quick.quick_look(Settings(expect={"gpus": 8}), {})
+    health = quick.quick_level(Settings(expect={"gpus": 8}), {})
     assert (len(health.faults), health.action) == (1, "reboot")

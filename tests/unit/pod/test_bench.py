@@ -1,8 +1,8 @@
 import pytest
 
+from hostagent.agent.engine.outcome import HostOutcome
 from hostagent.bench.storage.case import Case
-from hostagent.engine.outcome import HostOutcome
-from hostagent.pod.bench import default_timing, headings, totals
+from hostagent.controller.pod.bench import default_timing, headings, totals
 
 
 def entry(name, began, speed, offset=0):

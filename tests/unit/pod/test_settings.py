@@ -3,14 +3,14 @@ import ipaddress
 import pytest
 
 from hostagent.base.errors import Failure
-from hostagent.config.inventory import Inventory
-from hostagent.fleet.options import Options
-from hostagent.fleet.shell import Shells
-from hostagent.pod.environment import work_out
-from hostagent.pod.network import parse_addresses
-from hostagent.pod.rsync import parse_item
-from hostagent.pod.settings import Pod, Settings
-from hostagent.pod.vipu import parse_partitions, parse_server
+from hostagent.controller.config.inventory import Inventory
+from hostagent.controller.fleet.options import Options
+from hostagent.controller.fleet.shell import Shells
+from hostagent.controller.pod.environment import work_out
+from hostagent.controller.pod.network import parse_addresses
+from hostagent.controller.pod.rsync import parse_item
+from hostagent.controller.pod.settings import Pod, Settings
+from hostagent.controller.pod.vipu import parse_partitions, parse_server
 
 
 @pytest.mark.parametrize(

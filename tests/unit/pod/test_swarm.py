@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostagent.pod.swarm import Swarm
+from hostagent.controller.pod.swarm import Swarm
 
 
 def play(lacking, fails=lambda transfer: False):

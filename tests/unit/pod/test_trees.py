@@ -5,11 +5,11 @@ import venv
 import pytest
 
 from hostagent.base.errors import Failure
-from hostagent.config.inventory import Inventory
-from hostagent.fleet.options import Options
-from hostagent.fleet.shell import Shells
-from hostagent.pod.settings import Pod, Settings
-from hostagent.pod.trees import find_trees, try_venvs
+from hostagent.controller.config.inventory import Inventory
+from hostagent.controller.fleet.options import Options
+from hostagent.controller.fleet.shell import Shells
+from hostagent.controller.pod.settings import Pod, Settings
+from hostagent.controller.pod.trees import find_trees, try_venvs
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from benchmarks.simulated_fleet import Fault, Simulation, write_verdict
 from hostagent.bench.measurement import Measurement
-from hostagent.report.fleet import FleetReport
-from hostagent.report.html.fleet_page import fleet_page
+from hostagent.controller.report.fleet import FleetReport
+from hostagent.controller.report.html.fleet_page import fleet_page
+from kit.simulated_fleet import Fault, Simulation, write_verdict
 from tests.result_files import SAMPLE, edit, flagged, shown
 
 SEVEN_GPUS = {

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from benchmarks.simulated_fleet import Fault, Simulation
-from hostagent.report.fleet import FleetReport
-from hostagent.report.html.fleet_page import fleet_page
+from hostagent.controller.report.fleet import FleetReport
+from hostagent.controller.report.html.fleet_page import fleet_page
+from kit.simulated_fleet import Fault, Simulation
 from tests.result_files import FAULTS, SAMPLE, edit, flagged, probed, shown, sweep
 
 

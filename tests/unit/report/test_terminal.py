@@ -5,9 +5,9 @@ import pty
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostagent.engine.events import Change, Output, StepStarted
-from hostagent.report.terminal import Terminal, plain
-from hostagent.report.terminal.progress import ProgressView
+from hostagent.agent.engine.events import Change, Output, StepStarted
+from hostagent.base.terminal import Terminal, plain
+from hostagent.controller.report.terminal.progress import ProgressView
 
 
 def test_a_terminal_gets_live_progress_and_a_log_gets_plain_lines(monkeypatch):

@@ -9,8 +9,8 @@ import tarfile
 
 import pytest
 
+from kit.cloud import CUT
 from tests.archives import tar_of, zip_of
-from tests.cloud import CUT
 
 
 @pytest.fixture

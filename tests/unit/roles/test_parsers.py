@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hostagent import Failure, Size
+from hostagent.agent.engine.loader import RoleLoader
 from hostagent.base.values import convert, is_required, parameters
-from hostagent.config.inventory import destination, expand
-from hostagent.engine.loader import RoleLoader
+from hostagent.controller.config.inventory import destination, expand
 from hostagent.system.gpus import parse_query
 from tests.system.apt_mirror import Signer
 from tests.texts import NAME, NASTY

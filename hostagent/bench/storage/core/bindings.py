@@ -4,7 +4,8 @@ import ctypes
 from ctypes import POINTER, c_char, c_char_p, c_uint64, c_void_p
 from functools import cache
 
-from ....base.errors import Failure
+from hostagent.base.errors import Failure
+
 from .build import library_path
 
 BUCKET_BITS = 5

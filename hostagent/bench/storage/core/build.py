@@ -6,9 +6,9 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from ....base.errors import Failure
-from ....system import commands
-from ....system.distro import install_fix
+from hostagent.base.errors import Failure
+from hostagent.system import commands
+from hostagent.system.distro import install_fix
 
 SOURCES = Path(__file__).with_name("c")
 # Root builds here for the service, which then runs nothing that its own user could have written.

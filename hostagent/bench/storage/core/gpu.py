@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ....base.errors import Failure
-from ....base.sysfs import read_line
-from ....system.gpus import load_libcuda
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import read_line
+from hostagent.system.gpus import load_libcuda
+
 from .bindings import DRIVER_CALLS, Driver
 from .memory import POISON, HostBuffer
 

@@ -2,15 +2,15 @@
 
 import importlib
 import os
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from ....base.structs import Frozen, Struct
 from ..case import CUFILE_ENGINES, TORCH_ENGINES, Case
 from ..core.memory import Device
 
 
-class Assignment(Frozen):
+@dataclass(frozen=True)
+class Assignment:
     """One process's part in a case whose settings are all chosen."""
 
     case: Case
@@ -40,7 +40,8 @@ class Assignment(Frozen):
         return self.read_flags | (os.O_RDWR if self.case.op == "write" else 0)
 
 
-class Sample(Struct):
+@dataclass
+class Sample:
     bytes: int
     began_ns: int
     ended_ns: int

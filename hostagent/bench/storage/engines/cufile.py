@@ -4,7 +4,8 @@ import ctypes
 import os
 from functools import cache
 
-from ....base.errors import Failure
+from hostagent.base.errors import Failure
+
 from ..case import Unavailable
 from ..gds import explain_refusal
 from ..layout import window_bytes

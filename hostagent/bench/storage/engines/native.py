@@ -4,8 +4,9 @@ import ctypes
 import os
 import resource
 
-from ....base.errors import Failure
-from ....base.sysfs import CAP_IPC_LOCK, has_capability
+from hostagent.base.errors import Failure
+from hostagent.base.sysfs import CAP_IPC_LOCK, has_capability
+
 from ..case import Case
 from ..core import verify
 from ..core.bindings import Job, library

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from ....base.values import Size
-from ....system.files import Files
-from ...measurement import MODEL_LOAD, STORAGE, Measurement
+from hostagent.base.values import Size
+from hostagent.bench.measurement import MODEL_LOAD, STORAGE, Measurement
+from hostagent.system.files import Files
+
 from ..places import nameless_file
 
 _FIRST_LINE = b"Written by hostagent.\n"

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ....base.errors import Failure
-from ....system.facts import Facts, as_json
-from ... import results
-from ...measurement import Measurement, measurements_in
-from ...probes.storage import Storage
-from ...suite import new_document
+from hostagent.base.errors import Failure
+from hostagent.bench import results
+from hostagent.bench.measurement import Measurement, measurements_in
+from hostagent.bench.probes.storage import Storage
+from hostagent.bench.suite import new_document
+from hostagent.system.facts import Facts, as_json
+
 from ..bottleneck import verdicts
 from ..case import Case
 from .tune import as_it_ran

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from ....base.errors import Failure
-from ....base.values import Size
-from ...measurement import Measurement
-from ...probes.storage import Storage
-from ...results import Document
-from ...suite import new_document
+from hostagent.base.errors import Failure
+from hostagent.base.values import Size
+from hostagent.bench.measurement import Measurement
+from hostagent.bench.probes.storage import Storage
+from hostagent.bench.results import Document
+from hostagent.bench.suite import new_document
+
 from ..case import QUEUED_ENGINES, Case
 
 T = TypeVar("T")

@@ -1,0 +1,244 @@
+"""The units, mounts and configuration files that hostagent made, and the steps that keep them.
+
+No role has to say so. What a step looks at through `host.files` and then creates, it has made. Any step that looks at
+it later, or gives systemctl a unit that its parameters name, has a claim on it too. What has only the claims of steps
+that are gone is left over.
+"""
+
+import hashlib
+import os
+import re
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hostagent.base.errors import Failure
+from hostagent.base.store import checksum_of
+from hostagent.system import stored
+from hostagent.system.files import Files
+from hostagent.system.mounts import read_mounts, unescape
+
+from .host_config import HostConfig
+from .step_ids import Step, role_steps
+
+SCHEMA = 1
+UNITS = "/etc/systemd/system"
+# Any other file may be data. The last two would go on having an effect once their units were gone.
+_CONFIGURATION = "/etc/", "/var/lib/hostagent/at-boot/", "/opt/hostagent/bench.json"
+# Only built-in roles write these, so they are hostagent's even if a release that kept no ledger made them.
+_OWN_NAMES = (
+    r"/etc/(systemd/system|modprobe\.d|modules-load\.d)/(.*/)?(zz-)?hostagent[\w.-]*"
+    r"|/etc/hostagent/(timers/.*\.sh|hostagent-.*\.env|tuning\.sh)|/(var|opt)/.*"
+)
+_MOUNT = "mount "
+
+
+@dataclass(frozen=True)
+class Leftover:
+    path: str
+    is_mount: bool
+    steps: frozenset[str]
+    is_edited: bool
+    # The other configurations that keep it.
+    others: tuple[str, ...]
+    # Of a mount: whether only its line in fstab is hostagent's, and whether a step works below it.
+    was_mounted: bool
+    is_used: bool
+    # A unit that the same step made, and that another step keeps.
+    needed_by: str | None
+
+
+class Ledger:
+    """`things` maps a path, or "mount PATH", to a `mark` of its content, its `maker` and each configuration's `claims`.
+
+    A claim maps a step's role and subject, which a new id leaves as they are, to the same two as they are written.
+    """
+
+    def __init__(self, folder: Path, config: HostConfig, *, read_only: bool) -> None:
+        self._path, self._read_only, self._fstab = folder / "made.json", read_only, os.path.realpath("/etc/fstab")
+        document: Mapping[str, Any] = {}
+        with suppress(stored.Damaged):  # what is forgotten is never pruned
+            document = stored.load(self._path, SCHEMA) or {}
+        self._things: dict[str, Any] = document.get("things", {})
+        self._configs: dict[str, Any] = document.get("configs", {})
+        self._own, self._is_dirty = self._recognise(config), False
+        self.looked, self.opened, self.read_as_text = set[str](), set[str](), set[str]()
+        self._parameters = ""
+        self._marks_before: dict[str, str | None] = {}
+        self._fstab_before: dict[str, str] | None = None
+        self._mounted_before: set[str] | None = None
+        self._ever_looked, self._live, self._unrun, self._failed_roles = set[str](), set[str](), set[str](), set[str]()
+
+    def _recognise(self, config: HostConfig) -> str:
+        """Most are called hostagent.toml. One is the same if it is in the same place, or shares most of its steps."""
+        source = config.revision.get("source")
+        steps = {zlib.crc32(repr(step["subject"] or step["params"]).encode()) for step in config.steps}
+
+        def likeness(key: str) -> float:
+            other = self._configs[key]
+            if other["name"] != config.name or (source and source == other["source"]):
+                return 2 if other["name"] == config.name else 0
+            if all(str(each).startswith("git:") for each in (source, other["source"])):
+                return 0
+            return len(steps.intersection(other["steps"])) / (min(len(steps), len(other["steps"])) or 1)
+
+        key = max(self._configs, key=likeness, default="")
+        if not key or likeness(key) <= (0.5 if source else 0):
+            key = str(max(map(int, self._configs), default=0) + 1)
+        known = self._configs.get(key, {})
+        self._description = {"name": config.name, "source": source or known.get("source"), "steps": sorted(steps)}
+        return key
+
+    def before_change(self) -> None:
+        if self._fstab in self.looked and self._mounted_before is None:
+            self._mounted_before = {mount.path for mount in read_mounts()}
+
+    def before_write(self, path: str) -> None:
+        if path == self._fstab:
+            self._fstab_before = self._fstab_lines() if self._fstab_before is None else self._fstab_before
+        elif path.startswith(_CONFIGURATION) and path not in self._marks_before:
+            self._marks_before[path] = self._mark(path)
+
+    def before_command(self, argv: str | Sequence[str]) -> None:
+        """A role that goes through all of the host's units claims none of them."""
+        words = argv[1:] if "systemctl" in argv[:1] else ()
+        for name in (word for word in words if word.removesuffix(".service") in self._parameters):
+            self.looked.update(f"{UNITS}/{re.sub(r'@.*[.]', '@.', name)}{ending}" for ending in ("", ".service"))
+
+    def unrun(self, step: Step, *, failed: bool) -> None:
+        """A step that is still there keeps what it made."""
+        for inner in role_steps([step]):
+            self._unrun.add(_as_written(inner))
+            self._failed_roles.update([inner["role"]] * failed)
+
+    @contextmanager
+    def watching(self, step: Step, subject: str, parameters: str) -> Iterator[None]:
+        self._parameters = parameters
+        self.looked, self.opened, self.read_as_text, self._marks_before = set(), set(), set(), {}
+        self._fstab_before = self._mounted_before = None
+        self._live.add(name := f"{step['role']} {subject[:300]}".strip())
+        try:
+            yield
+            for path in self.opened - self._things.keys():
+                is_own = "hostagent" in path and path.startswith(_CONFIGURATION) and re.fullmatch(_OWN_NAMES, path)
+                # A path that the user gave may be a file of theirs, whatever it is called.
+                if is_own and not (subject and path.startswith(subject)):
+                    self._marks_before[path] = None
+        except Exception:
+            self.unrun(step, failed=True)  # it may not have got as far as looking
+            raise
+        finally:
+            self._ever_looked |= self.looked
+            if self._fstab in self.looked:
+                self.looked |= {_MOUNT + os.path.realpath(path) for path in self.looked}
+            self._record_writes(name)
+            for thing in self.looked & self._things.keys():
+                claims = self._things[thing]["claims"].setdefault(self._own, {})
+                self._is_dirty |= claims.get(name) != _as_written(step)
+                claims[name] = _as_written(step)
+            self._save()
+
+    def _record_writes(self, maker: str) -> None:
+        if (lines := self._fstab_before) is not None:
+            now = self._fstab_lines()
+            self._marks_before |= {
+                thing: lines.get(thing) for thing in lines | now if lines.get(thing) != now.get(thing)
+            }
+        for thing, old in self._marks_before.items():
+            new, record = self._mark(thing), self._things.get(thing)
+            # Someone's edit lives on in a file that a step only changed a line of.
+            is_replaced = thing in self.opened and thing not in self.read_as_text
+            if new is None:
+                self._things.pop(thing, None)
+            elif record and (old in (None, record["mark"]) or is_replaced):
+                record["mark"] = new
+            elif old is None and thing in self.looked:
+                self._things[thing] = {"mark": new, "maker": maker, "claims": {}}
+                if thing.removeprefix(_MOUNT) in (self._mounted_before or ()):
+                    self._things[thing]["was_mounted"] = True
+            self._is_dirty |= bool(record) or thing in self._things
+
+    def leftovers(self) -> list[Leftover]:
+        """After a run through all the steps."""
+        found, kept_units = [], {}
+        for thing, record in self._things.items():
+            is_kept = any(self._is_held(*claim) for claim in record["claims"].get(self._own, {}).items())
+            if is_kept and os.path.dirname(thing) == UNITS:
+                kept_units[record["maker"]] = thing
+        for thing, record in list(self._things.items()):
+            claims = record["claims"].get(self._own, {})
+            held = {name: written for name, written in claims.items() if self._is_held(name, written)}
+            if held or not claims:
+                self._is_dirty |= held != claims
+                record["claims"] |= {self._own: held} if held else {}
+            elif (mark := self._mark(thing)) is None:
+                self._is_dirty = bool(self._things.pop(thing))
+            else:
+                path, others = thing.removeprefix(_MOUNT), (key for key in record["claims"] if key != self._own)
+                is_used = path != thing and any(each.startswith(f"{path}/") for each in self._ever_looked)
+                about = mark != record["mark"], tuple(map(self._label, others)), "was_mounted" in record, is_used
+                found.append(Leftover(path, path != thing, frozenset(claims), *about, kept_units.get(record["maker"])))
+        self._save()
+        return found
+
+    def let_go(self) -> None:
+        """After a prune: forget what is gone, and leave to other configurations what they keep."""
+        for leftover in self.leftovers():
+            if leftover.others:
+                del self._things[_MOUNT * leftover.is_mount + leftover.path]["claims"][self._own]
+                self._is_dirty = True
+        self._save()
+
+    def remarks(self) -> Iterator[str]:
+        """On what a user might take for this configuration's."""
+        owners = {key for record in self._things.values() for key in record["claims"]} - {self._own}
+        for key in sorted(key for key in owners if self._configs[key]["name"] == self._description["name"]):
+            yield f"{self._label(key)} counts as another configuration, so what it made is not pruned"
+        for path in sorted(map(str, Path(UNITS).glob("hostagent-*.*"))):
+            if path not in self._things and path not in self._ever_looked and os.path.isfile(path):
+                yield f"no step of this run keeps {path}, but there is no record of who made it, so --prune leaves it"
+
+    def _is_held(self, name: str, written: str) -> bool:
+        return name in self._live or written in self._unrun or name.partition(" ")[0] in self._failed_roles
+
+    def _label(self, key: str) -> str:
+        config = self._configs[key]
+        return f"{config['name']} from {config['source']}" if config["source"] else str(config["name"])
+
+    def _mark(self, thing: str) -> str | None:
+        """None if nothing is there."""
+        if thing.startswith(_MOUNT):
+            return self._fstab_lines().get(thing)
+        try:
+            if (target := Files().link_target(thing)) is not None:
+                return f"link to {target}"
+            with Files().open(thing) as file:
+                return checksum_of(file)
+        except FileNotFoundError:
+            return None
+        except (Failure, OSError):
+            return "unreadable"
+
+    def _fstab_lines(self) -> dict[str, str]:
+        """As digests, since options may hold a password."""
+        entries = re.findall(r"(?m)^[ \t]*([^#\s]\S*[ \t]+(/\S*).*)", Files().read_text(self._fstab) or "")
+        lines: dict[str, str] = {}
+        for line, path in entries:
+            thing = _MOUNT + os.path.normpath(unescape(path))
+            lines[thing] = hashlib.sha256(os.fsencode(lines.get(thing, "") + line)).hexdigest()
+        return lines
+
+    def _save(self) -> None:
+        if self._is_dirty or self._configs.get(self._own, self._description) != self._description:
+            self._configs[self._own], self._is_dirty = self._description, False
+            if not self._read_only:
+                with suppress(OSError):  # on a full disk, the step's own error matters more
+                    document = {"schema": SCHEMA, "configs": self._configs, "things": self._things}
+                    stored.save(self._path, document, 0o600, indent=None)
+
+
+def _as_written(step: Step) -> str:
+    return f"{step['role']} {step['subject'][:300]}".strip()

@@ -1,8 +1,0 @@
-"""Host information."""
-
-from ...system.facts import Facts, as_json
-from . import Job, Session
-
-
-def run(job: Job, session: Session) -> None:
-    session.attach("facts", as_json(Facts()))

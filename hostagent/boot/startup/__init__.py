@@ -1,1 +1,0 @@
-"""Startup scripts."""

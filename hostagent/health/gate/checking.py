@@ -1,0 +1,121 @@
+"""One quick check of the host, and the verdict that the gate's state makes of it."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from hostagent.base.errors import Failure, explain
+from hostagent.bench import service_run
+
+from .. import expectations
+from ..finding import Code, Finding
+from ..hardware.gpus import Gpus
+from ..quick import quick_level
+from ..settings import Settings, damaged_files
+from ..stored_results import standings
+from ..verdict import Health
+from ..workers import Worker, Workers
+from . import record
+from .decide import decide, is_over_budget
+from .events import Checked, WantedRun
+from .gate import Gate, policy_of
+from .observation import Observation
+from .state import State
+from .status import damage_findings, worker_rows
+
+_DAY = 86400
+
+
+def check_and_act(gate: Gate, after: str | None = None) -> Health:
+    """`after` is the unit whose measurement has just ended."""
+    if not gate.settings:
+        return check_only(Settings(), gate.state, with_results=False)
+    health, checked = _run_checks(gate.settings, gate.state, with_results=True)
+    gate.state.last_check = health
+    seen = gate.handle(replace(checked, after=after))
+    health = _with_the_gates_findings(health, gate.state, gate.settings)
+    health.checks += _remarks(gate, seen, gate.settings)
+    health.workers = worker_rows(gate.observer, gate.state)
+    gate.state.last_check = health
+    record.save(gate.state)
+    return health
+
+
+def check_only(settings: Settings, state: State, *, with_results: bool, secret_files: Sequence[str] = ()) -> Health:
+    """The verdict that the gate would give. Nothing is saved, and no worker is steered."""
+    health, checked = _run_checks(settings, state, with_results=with_results, secret_files=secret_files)
+    nothing_seen = Observation(time.time(), time.monotonic())
+    decided, _ = decide(state, checked, nothing_seen, policy_of(settings))
+    return _with_the_gates_findings(health, replace(decided, due=state.due if with_results else {}), settings)
+
+
+def forget_the_past(gate: Gate) -> None:
+    """For `resume --mended`: what the kernel has logged and the links have counted, and which parts there were."""
+    memory = gate.state.memory
+    quick_level(gate.settings or Settings(), memory)
+    gate.state.memory = {"kernel_log": {"read": memory.get("kernel_log", {}).get("read", -1)}}
+    gate.state.most = {}
+
+
+def _run_checks(
+    settings: Settings, state: State, *, with_results: bool, secret_files: Sequence[str] = ()
+) -> tuple[Health, Checked]:
+    """The state's `memory` and `most` are brought up to date."""
+    health, faults = quick_level(settings, state.memory, secret_files=secret_files), {it.name for it in state.faults}
+    wanted_runs, unsettled = [], set[str]()
+    try:
+        for standing in standings(settings, faults) if with_results else ():
+            health.checks += standing.findings
+            if standing.wants_a_run:
+                wanted_runs.append(WantedRun(standing.unit, standing.newest, standing.is_unconfirmed))
+    except (Failure, OSError, ValueError, LookupError, TypeError) as error:
+        names = {"figures", *settings.floor, *({"benchmark"} & faults)}
+        health.checks += [Finding(name, "unknown", explain(error)) for name in sorted(names)]
+    health.checks = expectations.with_losses(health.checks, state.most, health.found)
+    if any(finding.name == "gpu_driver" and finding.status != "ok" for finding in health.checks):
+        unsettled.update(Gpus.gives)  # the GPUs that still answer say nothing of the one that does not
+    if damaged := damaged_files():
+        health.checks += damage_findings(damaged)
+        unsettled.update(faults)
+    health.checks = [finding for finding in health.checks if finding.name not in settings.ignore]
+    return health, Checked(tuple(health.checks), frozenset(unsettled), tuple(wanted_runs))
+
+
+def _with_the_gates_findings(health: Health, state: State, settings: Settings) -> Health:
+    overruled = {fault.name for fault in state.wrong_data}
+    findings = [finding for finding in health.checks if finding.name not in overruled]
+    findings += [fault for fault in state.all_faults if fault not in findings]
+    for unit, since in state.due.items():
+        what = "the benchmark" if unit == service_run.UNIT else "the full check"
+        detail = f"{what} has waited for an idle host since {since}"
+        findings.append(Finding("idle", "warn", detail, "`hostagent drain` makes room for it."))
+    if record.KEPT_ASIDE.exists() and time.time() - record.KEPT_ASIDE.stat().st_mtime < _DAY:
+        detail = f"its record could not be read, so it began a new one. The old one is {record.KEPT_ASIDE}"
+        findings.append(Finding("gate", "warn", detail, "Check the disk.", code=Code.DAMAGED_FILE))
+    findings += _failed_workers()
+    return replace(health, checks=[finding for finding in findings if finding.name not in settings.ignore])
+
+
+def _failed_workers() -> list[Finding]:
+    """A warning, since a drain would only take the host's sound workers out too."""
+    findings = []
+
+    def ask(worker: Worker) -> None:
+        if error := worker.error():
+            fix = f"See `journalctl -u {worker.unit}`." if worker.unit else ""
+            findings.append(Finding("workers", "warn", f"{worker.name}: {error}", fix, code=Code.WORKER_FAILED))
+
+    Workers().where(ask)
+    return findings
+
+
+def _remarks(gate: Gate, seen: Observation, settings: Settings) -> Iterator[Finding]:
+    for name, error in gate.workers.errors.items():
+        yield Finding("gate", "warn", f"{name} could not be steered: {error}")
+    for name in settings.gate or ():
+        if not any(worker.is_called(name) for worker in gate.workers.all):
+            yield Finding("gate", "warn", f"`gate` names {name}, and the host has no such worker")
+    for worker in seen.workers:
+        if is_over_budget(worker, gate.state):
+            detail = f"{worker.name} was not drained, because {settings.max_drained:.0%} of its cluster is out already"
+            yield Finding("gate", "warn", detail, code=Code.OVER_BUDGET)

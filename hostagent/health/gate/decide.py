@@ -1,0 +1,257 @@
+"""The gate's rules. Nothing here reads a clock, a file or a process."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..finding import Code, Finding
+from ..holds import PLACED, Hold, HoldKind
+from ..verdict import Health
+from .effects import AdmitDaemons, CloseGate, DrainWorker, Effect, OpenGate, ResumeWorker, StartUnit
+from .events import Checked, Event, GateRemoved, HoldPlaced, MeasurementAsked, Resumed, RolloutEnded
+from .observation import Observation, SeenWorker, WorkerState
+from .state import Phase, Policy, State
+
+_DAY = 86400
+_TIMEOUTS_TO_A_FAULT = 3
+
+
+def decide(state: State, event: Event, seen: Observation, policy: Policy) -> tuple[State, list[Effect]]:
+    state = copy.deepcopy(state)
+    _hear(state, event, seen, policy)
+    _count_episode(state, seen, policy)
+    _make_room_to_measure(state, seen)
+    effects = list(_steer_workers(state, seen, policy))
+    if policy.has_gate:
+        effects = [*_set_start_condition(state, seen), *effects]
+        effects += _admit_daemons(state, seen)
+        effects += _measure_if_idle(state, seen)
+    return state, effects
+
+
+def _hear(state: State, event: Event, seen: Observation, policy: Policy) -> None:
+    match event:
+        case Checked():
+            _update_faults(state, event, seen, policy)
+            _ask_for_runs(state, event, seen, policy)
+        case HoldPlaced():
+            state.placed[event.kind] = event.reason
+        case RolloutEnded():
+            state.placed.pop(HoldKind.ROLLOUT, None)
+        case Resumed():
+            state.placed.clear()
+            _start_afresh(state, clear_faults=event.mended)
+            state.is_checked = False  # so that no worker returns on an old verdict
+        case MeasurementAsked():
+            if state.measuring == event.unit == seen.asking:  # the host must still be idle
+                state.measuring = None
+            state.due = {event.unit: seen.date} | state.due
+        case GateRemoved():
+            _start_afresh(state, clear_faults=True)
+            state.due.clear()
+            state.is_checked = True
+
+
+def _start_afresh(state: State, *, clear_faults: bool) -> None:
+    state.episodes, state.is_quarantined = [], False
+    state.asked.clear()
+    if clear_faults:
+        state.faults, state.wrong_data, state.timeouts = [], [], {}
+
+
+# Faults
+
+
+def _update_faults(state: State, checked: Checked, seen: Observation, policy: Policy) -> None:
+    faults = [finding for finding in checked.findings if finding.status == "fail"]
+    faults += _lasting_hangs(state, checked)
+
+    # Wrong data counts for the rest of the boot, since a fault that comes and goes could pass the next run.
+    if checked.after:
+        state.wrong_data += [each for each in faults if each.code == Code.WRONG_DATA and each not in state.wrong_data]
+    faults += [fault for fault in state.wrong_data if fault not in faults]
+
+    # An unknown never clears a fault.
+    unsettled = {finding.name for finding in checked.findings if finding.status == "unknown"} | checked.unsettled
+    unsettled -= {fault.name for fault in faults}
+    faults += [fault for fault in state.faults if fault.name in unsettled]
+
+    faults = [fault for fault in faults if fault.name not in policy.ignored]
+    if not state.faults:
+        state.is_episode_uncounted = _is_unplanned(faults, state, seen)
+    state.faults, state.is_checked = Health(faults).faults, True
+
+
+def _lasting_hangs(state: State, checked: Checked) -> list[Finding]:
+    """A check that gives no answer three times in a row is a fault."""
+    silent = [finding for finding in checked.findings if finding.code == Code.NO_ANSWER]
+    state.timeouts = {finding.name: state.timeouts.get(finding.name, 0) + 1 for finding in silent}
+    lasting = [finding for finding in silent if state.timeouts[finding.name] >= _TIMEOUTS_TO_A_FAULT]
+    detail = f"its check has given no answer {_TIMEOUTS_TO_A_FAULT} times in a row"
+    return [replace(finding, status="fail", detail=detail, code=Code.HANGS) for finding in lasting]
+
+
+def _is_unplanned(faults: list[Finding], state: State, seen: Observation) -> bool:
+    """Whether these faults came to a host that was in service, and that nobody was working on."""
+    if not state.is_checked or state.placed or seen.is_provisioning:
+        return False
+    return any(fault.code != Code.DRIVER_UPGRADED for fault in faults)
+
+
+def _count_episode(state: State, seen: Observation, policy: Policy) -> None:
+    """A host that faults have drained more than `max_returns` times in a day stays out until `resume`."""
+    state.episodes = [began for began in state.episodes if 0 <= seen.now - began < _DAY]
+    if state.is_episode_uncounted and any(_is_taken_out_by_a_fault(worker, state) for worker in seen.workers):
+        state.is_episode_uncounted = False
+        state.episodes.append(seen.now)
+        if len(state.episodes) > policy.max_returns:
+            state.is_quarantined = True
+    if "flapping" in policy.ignored:
+        state.is_quarantined = False
+
+
+def _is_taken_out_by_a_fault(worker: SeenWorker, state: State) -> bool:
+    is_ours_to_drain = worker.state is WorkerState.RUNNING or worker.reason is not None
+    return is_ours_to_drain and any(hold.kind is HoldKind.FAULT for hold in holds_on(worker, state))
+
+
+# Workers
+
+
+def holds_on(worker: SeenWorker, state: State) -> list[Hold]:
+    """A placed hold is on every worker. The gate's own are on those that it gates."""
+    holds = [hold for hold in state.holds if worker.is_gated or hold.kind in PLACED]
+    if is_over_budget(worker, state):
+        return [hold for hold in holds if hold.kind is not HoldKind.FAULT]
+    return holds
+
+
+def is_over_budget(worker: SeenWorker, state: State) -> bool:
+    """The budget limits what may have one shared cause. A fault in the host's own hardware always drains."""
+    if not (state.all_faults and worker.budget) or worker.budget.has_room:
+        return False
+    if any(fault.is_of_own_hardware for fault in state.faults):
+        return False
+    # One that is out stays out, unless others drained in the same moment and came first.
+    return not worker.budget.counts_as_out or worker.name in state.claiming
+
+
+def _steer_workers(state: State, seen: Observation, policy: Policy) -> Iterator[Effect]:
+    """A drain that somebody else made is never resumed or reworded."""
+    claiming = []
+    for worker in seen.workers:
+        is_running, is_ours = worker.state is WorkerState.RUNNING, worker.reason is not None
+        if reason := "; ".join(hold.reason for hold in holds_on(worker, state)):
+            if is_running or (is_ours and worker.reason != reason):
+                state.drained[worker.name] = reason
+                yield DrainWorker(worker.name, reason)
+        elif is_ours:
+            awaits_a_verdict = policy.has_gate and worker.is_gated and not state.is_checked
+            if not awaits_a_verdict:
+                yield ResumeWorker(worker.name)
+        elif worker.state is not WorkerState.UNKNOWN:
+            state.drained.pop(worker.name, None)
+        if _is_claiming(worker, state):
+            claiming.append(worker.name)
+    state.claiming = claiming
+
+
+def _is_claiming(worker: SeenWorker, state: State) -> bool:
+    """From its drain until it is seen to be within the budget, or is back at work."""
+    if not (state.all_faults and worker.budget):
+        return False
+    if worker.budget.counts_as_out:
+        return is_over_budget(worker, state)
+    return not is_over_budget(worker, state)
+
+
+def _set_start_condition(state: State, seen: Observation) -> Iterator[Effect]:
+    """No gated unit starts before a boot's first verdict, or while the gate holds the host."""
+    if reason := "; ".join(hold.reason for hold in state.holds if hold.kind not in PLACED):
+        if seen.is_gate_open or seen.closed_for != reason:
+            yield CloseGate(reason)
+    elif state.is_checked and not seen.is_gate_open:
+        yield OpenGate()
+
+
+def _admit_daemons(state: State, seen: Observation) -> Iterator[Effect]:
+    """On a host that is held, a daemon starts only once its drain is in place."""
+    if not (seen.daemons_wait and state.is_checked) or (state.holds and seen.awaits_a_daemon):
+        return
+    for daemon in (worker for worker in seen.workers if worker.is_daemon and worker.is_gated):
+        if holds_on(daemon, state) and not (daemon.state is WorkerState.DRAINED and daemon.keeps_its_drain):
+            return
+    yield AdmitDaemons()
+
+
+# Measuring
+
+
+def _ask_for_runs(state: State, checked: Checked, seen: Observation, policy: Policy) -> None:
+    """A doubtful result is measured again at once. A bad one is after a while, a boot or `resume`."""
+    if checked.after and checked.after == state.measuring:
+        state.measuring = None
+        state.asked[checked.after] = "", seen.uptime
+    if seen.is_provisioning:  # a run measures what it needs
+        return
+    for run in checked.wanted_runs:
+        newest, asked_at = state.asked.get(run.unit, ("", None))
+        is_time = asked_at is None or seen.uptime - asked_at > policy.seconds_between_runs
+        if run.unit != state.measuring and (is_time or (run.is_unconfirmed and run.newest != newest)):
+            state.asked[run.unit] = run.newest, seen.uptime
+            state.due.setdefault(run.unit, seen.date)
+
+
+def _make_room_to_measure(state: State, seen: Observation) -> None:
+    """The workers are held for a measurement only when it could start soon."""
+    state.due = {unit: since for unit, since in state.due.items() if unit not in seen.missing_units}
+    if state.measuring not in seen.units_under_way:
+        state.measuring = None
+    state.making_room = None
+    if state.measuring or (seen.is_provisioning and not seen.asking) or _work_is_in_the_way(seen):
+        return
+    state.making_room = next(iter(state.due), None)
+
+
+def _work_is_in_the_way(seen: Observation) -> bool:
+    """A unit that is stopping is worth waiting for. One that cannot tell is known to be idle once it has stopped."""
+    is_any_stopping = False
+    for worker in seen.workers:
+        if worker.state is WorkerState.UNKNOWN:
+            return True
+        if worker.busy is False:
+            continue
+        if worker.is_unit and worker.state is WorkerState.DRAINED:
+            is_any_stopping = True
+        elif worker.busy or not (worker.is_unit and worker.is_gated):
+            return True
+    return seen.gpus_in_use and not is_any_stopping
+
+
+def _measure_if_idle(state: State, seen: Observation) -> Iterator[Effect]:
+    """Nothing is measured while a worker has a job or cannot tell, or while a gated one could take one."""
+    unit = state.making_room
+    if not unit or (unit in seen.units_under_way and unit != seen.asking):  # its last run has yet to end
+        return
+    for worker in seen.workers:
+        if worker.busy is not False or (worker.is_gated and worker.state is WorkerState.RUNNING):
+            return
+    state.measuring, state.making_room = unit, None
+    del state.due[unit]
+    if unit != seen.asking:
+        yield StartUnit(unit)
+
+
+def phase_of(state: State, seen: Observation) -> Phase:
+    if state.is_quarantined:
+        return Phase.QUARANTINED
+    if state.measuring:
+        return Phase.MEASURING
+    held = [worker for worker in seen.workers if holds_on(worker, state)]
+    if any(worker.state is WorkerState.RUNNING or worker.busy is not False for worker in held):
+        return Phase.DRAINING
+    if any(is_over_budget(worker, state) for worker in seen.workers) and not state.placed:
+        return Phase.WAITING
+    if held or (state.holds and not seen.workers):
+        return Phase.DRAINED
+    return Phase.IN_SERVICE if state.is_checked else Phase.UNCHECKED

@@ -1,0 +1,145 @@
+"""The gate at work: observe, decide, save, apply. A run that is killed leaves nothing that the next does not finish."""
+
+import fcntl
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from hostagent.base.paths import RUN
+from hostagent.system import commands
+from hostagent.system.files import Files
+
+from .. import conditions, holds
+from ..holds import HoldKind
+from ..settings import Settings
+from ..workers import Worker, _marks
+from . import migration, record
+from .decide import decide
+from .effects import AdmitDaemons, CloseGate, DrainWorker, Effect, OpenGate, ResumeWorker, StartUnit
+from .events import Checked, Event, HoldPlaced, MeasurementAsked, TimePassed
+from .observation import Observation
+from .observe import Observer
+from .state import Policy, State
+
+log = logging.getLogger(__name__)
+_CHECKS_BETWEEN_RUNS = 15
+_SECONDS_TO_FALL_IDLE = 10
+# An effect can make room for another: a drain lets a daemon start, or shows that the budget is spent.
+_MOST_STEPS = 5
+
+
+@contextmanager
+def open_gate() -> Iterator["Gate"]:
+    """One at a time. A host with no `health` step has one too, for the holds that are placed on it."""
+    RUN.mkdir(exist_ok=True)
+    with open(os.open(RUN / "gate.lock", os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if record.is_damaged():
+            record.keep_aside()
+        gate = Gate(Settings.installed(), record.load())
+        gate.migrate()
+        yield gate
+
+
+def policy_of(settings: Settings | None) -> Policy:
+    asked = settings or Settings()
+    return Policy(bool(settings), frozenset(asked.ignore), asked.max_returns, _CHECKS_BETWEEN_RUNS * asked.interval)
+
+
+class Gate:
+    def __init__(self, settings: Settings | None, state: State) -> None:
+        self.settings, self.state, self.observer = settings, state, Observer(settings)
+        self.workers = self.observer.workers
+        self.resumed: list[Worker] = []
+        self._asking: str | None = None
+        # Why systemd held each unit at the last step. It may have refused one just as that ended.
+        self._why_held: dict[str, str | None] = {}
+
+    def handle(self, event: Event) -> Observation:
+        """Gives the host as it was last seen."""
+        for _ in range(_MOST_STEPS):
+            self._update_marks()
+            seen, placed = self._observe(event), self.state.placed
+            self.state, effects = decide(self.state, event, seen, policy_of(self.settings))
+            self._save(placed)
+            for effect in effects:
+                log.info("%s", effect)
+                self._apply(effect)
+            if not effects and self.state.placed == placed:
+                break
+            event = TimePassed()
+        return seen
+
+    def wait_for_room(self) -> None:
+        """A unit that has no job stops within moments, and the measurement can then start."""
+        deadline = time.monotonic() + _SECONDS_TO_FALL_IDLE
+        while self.state.making_room and time.monotonic() < deadline:
+            time.sleep(0.2)
+            self.handle(TimePassed())
+
+    def make_room_for(self, unit: str) -> bool:
+        """Whether `unit` has the host to itself now. If not, it is started when the host is idle."""
+        self._asking = unit
+        self.handle(MeasurementAsked(unit))
+        self.wait_for_room()
+        self._asking = None
+        self.handle(TimePassed())
+        return self.state.measuring == unit
+
+    def migrate(self) -> None:
+        self._update_marks()
+        if HoldKind.MANUAL not in self.state.placed:
+            reason = migration.drain_by_hand(self.observer.observe(self.state))
+            migration.remove_marks_that_start_nothing()
+            if reason:
+                self.handle(HoldPlaced(HoldKind.MANUAL, reason))
+
+    def _observe(self, event: Event) -> Observation:
+        units, is_unfit = {*self.state.due, self.state.measuring, self._asking}, False
+        if isinstance(event, MeasurementAsked):
+            units.add(event.unit)
+        if isinstance(event, Checked):
+            units |= {run.unit for run in event.wanted_runs}
+            is_unfit = not all(finding.passes for finding in event.findings)
+        seen = self.observer.observe(self.state, list(filter(None, units)), is_unfit=is_unfit)
+        return replace(seen, asking=self._asking)
+
+    def _update_marks(self) -> None:
+        for unit in filter(None, (worker.unit for worker in self.workers.all + self.observer.awaited)):
+            why_held = conditions.why_held(unit)
+            _marks.update(unit, why_held or self._why_held.get(unit))
+            self._why_held[unit] = why_held
+
+    def _save(self, placed_before: dict[HoldKind, str]) -> None:
+        record.save(self.state)
+        for kind in holds.PLACED:
+            reason = self.state.placed.get(kind)
+            if reason and reason != placed_before.get(kind):
+                holds.place(kind, reason)
+            elif kind in placed_before and not reason:
+                holds.lift(kind)
+
+    def _apply(self, effect: Effect) -> None:
+        match effect:
+            case CloseGate():
+                Files().write(str(conditions.REASON), effect.reason)
+                conditions.MAY_WORK.unlink(missing_ok=True)
+            case OpenGate():
+                conditions.MAY_WORK.touch()
+            case DrainWorker(name, reason):
+                self.workers.where(lambda worker: worker.drain(reason), self._named(name))
+            case ResumeWorker(name):
+                self.workers.where(lambda worker: worker.resume(), self._named(name))
+                self.resumed += self._named(name)
+            case AdmitDaemons():
+                conditions.CHECKED.touch()
+                for daemon in self.observer.daemons:
+                    _marks.start_if_marked(daemon.unit)
+            case StartUnit():  # if it cannot start, its hold ends at the next step
+                commands.run(["systemctl", "start", "--no-block", "--", effect.unit], check=False)
+
+    def _named(self, name: str) -> list[Worker]:
+        return [worker for worker in self.workers.all if worker.name == name]

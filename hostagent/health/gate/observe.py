@@ -1,0 +1,82 @@
+"""Look at the host, and change nothing."""
+
+import time
+from collections.abc import Collection
+from dataclasses import replace
+
+from hostagent.base.paths import STATE
+from hostagent.base.sysfs import read_line
+from hostagent.system import units
+from hostagent.system.lock import is_locked
+
+from .. import conditions
+from ..settings import Settings, damaged_files
+from ..workers import Worker, Workers, _marks
+from ..workers._unit import UnitWorker
+from .budget import budget_of
+from .observation import Observation, SeenWorker, WorkerState
+from .state import State
+
+
+class Observer:
+    def __init__(self, settings: Settings | None) -> None:
+        self.settings, self.workers = settings, Workers()
+        self.gated = [worker for worker in self.workers.all if settings and _is_gated(worker, settings)]
+        self.awaited = [worker for worker in (settings.awaited if settings else ()) if worker not in self.gated]
+        self.daemons = [worker for worker in self.gated + self.awaited if _is_daemon(worker)]
+
+    def observe(self, state: State, measuring_units: Collection[str] = (), *, is_unfit: bool = False) -> Observation:
+        """What costs a question to a runner or to the cluster is asked only where the answer could count."""
+        seen: dict[str, SeenWorker] = {}
+
+        def see(worker: Worker) -> None:
+            seen[worker.name] = self._see(worker, state, bool(measuring_units), is_unfit or bool(state.all_faults))
+
+        self.workers.where(see)
+        for name in self.workers.errors:
+            is_gated = any(worker.name == name for worker in self.gated)
+            is_daemon = any(worker.name == name for worker in self.daemons)
+            seen[name] = SeenWorker(name, WorkerState.UNKNOWN, is_gated, is_daemon=is_daemon)
+        gpu_processes = state.last_check.found.get("gpu_processes", {}) if state.last_check else {}
+        has_refused_daemon = any(_marks.path(daemon.unit).exists() for daemon in self.daemons)
+        return Observation(
+            now=time.time(),
+            uptime=time.monotonic(),
+            workers=tuple(seen.values()),
+            is_gate_open=conditions.MAY_WORK.exists(),
+            closed_for=read_line(conditions.REASON),
+            daemons_wait=has_refused_daemon or not conditions.CHECKED.exists(),
+            awaits_a_daemon=bool(self.awaited),
+            is_provisioning=is_locked(STATE),
+            gpus_in_use=any(gpu_processes.values()),
+            units_under_way=frozenset(filter(_is_under_way, measuring_units)),
+            missing_units=frozenset(unit for unit in measuring_units if not (conditions.UNITS / unit).exists()),
+        )
+
+    def _see(self, worker: Worker, state: State, wants_to_measure: bool, is_unfit: bool) -> SeenWorker:
+        is_gated, is_daemon = worker in self.gated, _is_daemon(worker)
+        seen = SeenWorker(worker.name, WorkerState(worker.state()), is_gated, isinstance(worker, UnitWorker), is_daemon)
+        if wants_to_measure or seen.state is not WorkerState.RUNNING:
+            busy = worker.busy()
+            seen = replace(seen, busy=None if busy is None else bool(busy))
+        if seen.state is WorkerState.DRAINED:
+            keeps_reasons = type(worker).reason is not Worker.reason
+            reason = worker.reason() if keeps_reasons else state.drained.get(worker.name)
+            seen = replace(seen, reason=reason, keeps_its_drain=worker.keeps_its_drain())
+        if self.settings and is_gated and is_unfit:
+            seen = replace(seen, budget=budget_of(worker, self.settings.max_drained))
+        return seen
+
+
+def _is_gated(worker: Worker, settings: Settings) -> bool:
+    """Its unit's drop-in still says so when a damaged file has lost its name, or the settings."""
+    return settings.gates(worker) or (bool(damaged_files()) and conditions.is_gated(worker.unit))
+
+
+def _is_daemon(worker: Worker) -> bool:
+    return bool(worker.unit) and not isinstance(worker, UnitWorker)
+
+
+def _is_under_way(unit: str) -> bool:
+    live = units.show(unit, "ActiveState,Job")
+    return bool(live["Job"]) or not units.is_down(live)

@@ -1,0 +1,28 @@
+"""What systemd says of a unit."""
+
+import os
+
+from . import commands
+
+
+def systemd_is_running() -> bool:
+    return os.path.isdir("/run/systemd/system")
+
+
+def show(unit: str, properties: str) -> dict[str, str]:
+    """Each property that it lacks is empty. Of one that comes several times, such as ExecStop, the first."""
+    shown = dict.fromkeys(properties.split(","), "")
+    if not systemd_is_running():
+        return shown | {"ActiveState": "inactive"}
+    lines = commands.run(["systemctl", "show", f"--property={properties}", "--", unit]).stdout.splitlines()
+    return shown | dict(line.split("=", 1) for line in reversed(lines) if "=" in line)
+
+
+def is_down(live: dict[str, str]) -> bool:
+    return live["ActiveState"] in ("inactive", "failed")
+
+
+def start_soon(unit: str) -> None:
+    """It does not wait. A unit that crashed too often would refuse to start, so that is forgotten."""
+    commands.run(["systemctl", "reset-failed", "--", unit], check=False)
+    commands.run(["systemctl", "start", "--no-block", "--", unit])
