@@ -1,6 +1,5 @@
 """hostagent's tasks, and the project's own: test, lint, docs and benchmark."""
 
-import gc
 import os
 import shlex
 import shutil
@@ -9,7 +8,6 @@ import sys
 from pathlib import Path
 
 sys.dont_write_bytecode = False  # Invoke switches it off, and start-up is most of a run that changes nothing
-gc.set_threshold(50_000)  # as the `hostagent` command does
 
 from invoke import Collection, Context, Exit, task  # noqa: E402
 
@@ -21,6 +19,7 @@ _TOOLS = Path(sys.executable).parent
 
 def _run(*argv: str | Path) -> None:
     environment = os.environ | {"PATH": f"{_TOOLS}:{os.environ['PATH']}"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the tests' thousands of commands compiles hostagent
     if code := subprocess.run(argv, cwd=_ROOT, env=environment).returncode:
         raise Exit(code=code)
 
@@ -80,7 +79,7 @@ def docs(context: Context) -> None:
 
 @task(auto_shortflags=False, help={"name": "A module of benchmarks/.", "args": "Its arguments."})
 def benchmark(context: Context, name: str, args: str = "") -> None:
-    """Compare hostagent with its peers."""
+    """Compare hostagent with other tools."""
     _run(sys.executable, "-m", f"benchmarks.{name}", *shlex.split(args))
 
 

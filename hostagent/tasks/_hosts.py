@@ -72,7 +72,7 @@ class SshFlags:
 
     hosts: str | None = flag("Names, groups or globs, comma-separated. !NAME leaves out; @FILE or @- reads a list.")
     ssh_config: str | None = flag("An SSH configuration file, as for ssh -F.")
-    transport: str = flag("auto, fabric or openssh. auto is openssh with ControlMaster or Kerberos.", "auto")
+    transport: str = flag("auto, fabric or openssh. auto is fabric, or openssh where the login needs it.", "auto")
     boot_wait: str | None = flag("Seconds to wait for a host that is booting. Default: 10, and 900 after a reboot.")
     accept_new_keys: bool = flag("Trust the key of a host never seen.", False)
     rekey: bool = flag("Replace the key of the hosts named with --hosts.", False)
@@ -203,7 +203,8 @@ def run_on_hosts(
     options = where.options(len(targets))
     jobs = {target.name: replace(job_for(target.name), verbose=where.verbose) for target in targets}
     planning = any(job.command == "plan" for job in jobs.values())
-    if any(getattr(job, "drain", False) for job in jobs.values()):
+    is_draining = any(getattr(job, "drain", False) for job in jobs.values())
+    if is_draining:
         parallel = options.parallel if where.parallel else max(len(targets) // 10, 1)
         options = replace(options, draining=True, parallel=parallel)
     with ProgressView(call.terminal, list(jobs), planning=planning, verbose=where.verbose) as view:
@@ -213,7 +214,10 @@ def run_on_hosts(
             listener(host, event)
 
         rollout = Rollout(options, files or {}, watch, Prompts(view.paused))
-        return rollout.run(targets, jobs, lambda: view.say("Stopping after each host's step. Ctrl-C again to leave."))
+        in_turn = rollout.idle_first(targets) if is_draining else targets
+        on_interrupt = partial(view.say, "Stopping after each host's step. Ctrl-C again to leave.")
+        outcomes = {outcome.host: outcome for outcome in rollout.run(in_turn, jobs, on_interrupt)}
+    return [outcomes[target.name] for target in targets]
 
 
 def ask_this_machine(call: Call, source: ConfigFlags, where: HostFlags, job: Job) -> list[HostOutcome]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hostagent.agent.engine.outcome import HostOutcome
-from hostagent.agent.jobs import Plan, Provision
+from hostagent.agent.jobs import Drain, Plan, Provision
 from hostagent.base.errors import Failure
 from hostagent.controller.config.inventory import Target
 from hostagent.controller.config.load import Config, HostConfigs
@@ -96,7 +96,13 @@ def rehearse(call: Call, source: ConfigFlags, variables: VariableFlags, flags: R
         where = HostFlags(ssh_config=ssh_config, verbose=flags.verbose)
         return _apply(call, where, [target], configs, planning=call.dry)[0]
 
-    done = rehearsal.rehearse(model, release, apply, lambda text: call.terminal.say(f"\n{text}", "bold"), once=call.dry)
+    def drain(target: Target, ssh_config: str) -> None:
+        run_on_hosts(call, HostFlags(ssh_config=ssh_config), [target], lambda _: Drain(call.dry), configs.files)
+
+    def tell(text: str) -> None:
+        call.terminal.say(f"\n{text}", "bold")
+
+    done = rehearsal.rehearse(model, release, apply, drain, tell, once=call.dry)
     call.answer(hosts=[done.as_json()], release=release)
     call.terminal.say()
     for text, colour in done.remarks():

@@ -22,7 +22,7 @@ class ResumeFlags:
 
 @command(NO_HOSTS)
 def drain(call: Call, source: ConfigFlags, where: HostFlags, flags: DrainFlags) -> int:
-    """Let the hosts' running builds finish, then stop their workers."""
+    """Let the hosts' jobs finish, and keep their workers out until resume. Exits 1 if a job was cut."""
     return _steer(call, source, where, Drain(call.dry, whole_number("timeout", flags.timeout, least=0)), flags)
 
 

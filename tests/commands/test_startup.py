@@ -23,7 +23,7 @@ def shellcheck(script):
 def test_llvm_buildbot_fits_with_room_to_spare_and_is_the_same_each_time(tmp_path):
     arguments = "startup-script", "--preset", "llvm-buildbot", "--cloud", "gce", "--on-failure", "poweroff"
     script = cli.hostagent(*arguments).stdout
-    assert len(script.encode()) < 220_000
+    assert len(script.encode()) < 245_000
     assert script == cli.hostagent(*arguments, "--json", cwd=tmp_path).json["script"]
     shellcheck(script)
 

@@ -57,7 +57,9 @@ def test_the_tutorial(boot, tmp_path: Path) -> None:
     boot().destroy()  # skips where no host can boot
     (install, _), (opening, greeting), *middle, (leaving, farewell) = exchanges()
     packages = install.splitlines()[0].removeprefix("sudo apt-get install").split()
-    assert set(packages) <= set((cli.ROOT / "tests/packages/base.txt").read_text().split())
+    assert set(packages) <= {
+        word for path in (cli.ROOT / "tests/packages").iterdir() for word in path.read_text().split()
+    }
     with throwaway(*shlex.split(opening.removeprefix("sudo ./run")), tmp_path=tmp_path) as shell:
         assert shows(printed := enter(shell, ":"), greeting), printed
         folder = Path(enter(shell, "command -v ssh")).parent.parent

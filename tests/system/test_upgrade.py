@@ -9,6 +9,7 @@ from kit.buildbot_master import Master
 from kit.cloud_rig import instance
 from tests import releases
 
+from .health.rig import check, gate_step, install_runners
 from .test_main_job import RESULTS
 from .test_startup_script import CONFIG as OF_A_SCRIPT
 from .test_startup_script import ROLE
@@ -94,3 +95,26 @@ def test_the_releases_startup_script_starts_todays_bundle(request, release, clou
             host.reboot_and_wait()
             assert host.sh(f"{todays}; cat /tmp/note") == "n2-standard-8 5"
             assert (host.last_run["error"], host.last_run.get("warning")) == (None, None)
+
+
+def test_a_host_that_is_drained_when_it_is_upgraded_stays_drained_for_the_same_reason(host, tmp_path_factory):
+    if not releases.check_out(releases.COMMITS["0.2.0"], folder := tmp_path_factory.mktemp("release")):
+        pytest.skip("this checkout's history lacks 0.2.0")
+    release, config = {"PYTHONPATH": str(folder)}, host.config(gate_step() + install_runners(host, "gitlab"))
+
+    def reason():
+        assert not host.holds("systemctl is-active gitlab")
+        return host.ask("status").host["workers"][0]["reason"]
+
+    host.provision(config, env=release)
+    host.ask("drain"), check(host)  # today's command, and the release's gate
+    assert reason().startswith("drain by") and host.ask("resume").host["workers"][0]["state"] == "resumed"
+    assert check(host)["workers"][0]["state"] == "running"
+    host.ask("drain", env=release)
+    before = reason()
+    host.provision(config), host.reboot()
+    host.wait_until("systemctl is-active multi-user.target")
+    assert reason() == before
+    host.sh("touch /broken")
+    host.ask("resume", code=2)
+    assert reason() == "scratch: its command exited 1"

@@ -3,11 +3,14 @@
 import ast
 import graphlib
 import subprocess
+import sys
 
 from hostagent.base.paths import BUILT_IN_ROLES, package_files
 from hostagent.bench.storage.core import build
 from hostagent.controller.bundle.packing import _imports
 from kit.cli import ROOT
+
+OF_THE_USERS_MACHINE = "controller", "tasks", "testing"
 
 
 def test_no_modules_import_each_other_in_a_circle():
@@ -20,6 +23,19 @@ def test_no_modules_import_each_other_in_a_circle():
     }
     graph = {name: (imports[name] & files.keys()) - {name} for name in files}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(files)
+
+
+def test_what_runs_on_a_host_imports_only_what_travels_with_it():
+    """At the top of a file. The benchmark's libraries are imported where they are used."""
+    found = set()
+    for name, path in package_files().items():
+        if name.endswith(".py") and not name.startswith(tuple(f"hostagent/{top}" for top in OF_THE_USERS_MACHINE)):
+            for node in ast.parse(path.read_bytes()).body:
+                if isinstance(node, ast.Import):
+                    found |= {alias.name.partition(".")[0] for alias in node.names}
+                elif isinstance(node, ast.ImportFrom) and not node.level:
+                    found.add(node.module.partition(".")[0])
+    assert found - sys.stdlib_module_names == {"hostagent", "jinja2"}
 
 
 def test_no_files_of_the_core_call_each_other_in_a_circle(tmp_path):

@@ -6,7 +6,6 @@ import json
 import shutil
 
 import pytest
-from hostagent.health.record import Record
 
 from hostagent import Failure
 from hostagent.agent.engine.applied import Applied
@@ -22,8 +21,10 @@ from hostagent.agent.engine.state import State
 from hostagent.base.terminal import Terminal
 from hostagent.bench import request, results, service_run
 from hostagent.controller.report.terminal.hosts import show_facts, show_status
-from hostagent.health import record_file, settings
-from hostagent.health.verdict import Health
+from hostagent.health import settings
+from hostagent.health.finding import Code, Finding
+from hostagent.health.gate import record
+from hostagent.health.gate.status import last_verdict
 from hostagent.health.workers import runner
 from hostagent.system import stored
 from kit.cli import ROOT
@@ -98,13 +99,14 @@ def test_made_format_1(tmp_path, mocker):
 
 def test_the_gates_formats_1(mocker, tmp_path):
     shutil.copy(SAMPLES / "worker-1.json", tmp_path / "gitlab.json")
-    mocker.patch.multiple(record_file, FILE=SAMPLES / "health-record-1.json", _SPARE=tmp_path / "none")
+    mocker.patch.multiple(record, FILE=SAMPLES / "health-record-1.json", _SPARE=tmp_path / "none")
     mocker.patch.multiple(settings, FILE=SAMPLES / "health-settings-1.json", also_use_extensions=print)
     mocker.patch.object(runner, "FOLDER", tmp_path)
-    kept, asked = Record.load(), settings.Settings.installed()
-    with_codes = kept.health | {"checks": [each | {"code": ""} for each in kept.health["checks"]]}
-    assert Health.from_json(kept.health).as_json() == with_codes and asked.expect == {"mounts": ["/"]}
-    assert [each.name for each in kept.verdict(asked).faults] == list(asked.commands) == ["scratch"]
+    kept, asked, written = record.load(), settings.Settings.installed(), json.loads(record.FILE.read_text())
+    with_codes = written["health"] | {"checks": [each | {"code": each["name"]} for each in written["health"]["checks"]]}
+    assert kept.last_check.as_json() == with_codes and kept.episodes == written["outings"]
+    assert [each.name for each in last_verdict(kept, asked).faults] == list(asked.commands) == ["scratch"]
+    assert asked.expect == {"mounts": ["/"]}
     assert [(each.name, each.unit) for each in runner.Runner.find()] == [("gitlab", "gitlab.service")]
 
 
@@ -130,3 +132,18 @@ def test_status_gives_one_account_and_marks_the_past():
     }
     show_status(Terminal(shown), HostOutcome("bot", answers=answers))
     assert "at the time: the host is unfit" in shown.getvalue() and "Standing: passing" not in shown.getvalue()
+
+
+def test_the_gates_record_opens_with_unknown_keys_and_is_saved_whole(mocker, tmp_path):
+    written = json.loads((SAMPLES / "health-record-1.json").read_text()) | {"later": 1}
+    written["faults"][0]["later"] = 1
+    mocker.patch.multiple(record, FILE=tmp_path / "health.json", _SPARE=tmp_path / "none")
+    record.FILE.write_text(json.dumps(written))
+    state = record.load()
+    assert [fault.name for fault in state.faults] == ["scratch"]
+    state.timeouts, state.claiming, state.asked, state.is_checked = {"a": 2}, ["slurm"], {"u": ("", 1.0)}, True
+    state.wrong_data = [Finding("gemm", "fail", "wrong", code=Code.WRONG_DATA)]
+    record.save(state)
+    assert record.load() == state
+    record.FILE.write_text('{"schema": 1, "faults": [{"name": 1}]}')
+    assert record.is_damaged() and not record.load().is_checked

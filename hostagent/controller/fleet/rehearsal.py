@@ -74,18 +74,25 @@ class Rehearsal:
 
 
 def rehearse(
-    model: Target, release: str, apply: Callable[[Target, str], HostOutcome], tell: Callable[[str], None], *, once: bool
+    model: Target,
+    release: str,
+    apply: Callable[[Target, str], HostOutcome],
+    drain: Callable[[Target, str], None],
+    tell: Callable[[str], None],
+    *,
+    once: bool,
 ) -> Rehearsal:
-    """Boot a host that is named like `model`. `apply` gets it, and the SSH configuration that reaches it."""
+    """Boot a host that is named like `model`. `apply` and `drain` get it, and the SSH configuration that reaches it."""
     hostname = re.sub(r"[^A-Za-z0-9-]", "-", model.name.rpartition("@")[2].partition(".")[0])[:63].strip("-")
     with blank_host(release, hostname, tell) as host:
         way = replace(model, address=host.address, user="root", port=PORT, ssh_options=()), str(host.ssh_config)
         tell(f"First run, on a blank {release}")
-        first = apply(*way)
-        if once or not first.succeeded:
-            return Rehearsal(release, first, None)
-        tell("Second run, which should change nothing")
-        return Rehearsal(release, first, apply(*way))
+        first, second = apply(*way), None
+        if first.succeeded and not once:
+            tell("Second run, which should change nothing")
+            second = apply(*way)
+        drain(*way)  # its worker may have taken a real job
+        return Rehearsal(release, first, second)
 
 
 def model_host(inventory: Inventory, like: str | None, groups: Sequence[str]) -> Target:

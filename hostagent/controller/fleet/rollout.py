@@ -3,12 +3,14 @@
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NoReturn
 
 from hostagent.agent.engine.events import Attachment, Event, Note
 from hostagent.agent.engine.outcome import HostEnded, HostOutcome
-from hostagent.agent.jobs import Job
+from hostagent.agent.jobs import Activity, Job, Load
+from hostagent.base.errors import Failure
 from hostagent.controller.bundle.archive import Bundle
 from hostagent.controller.config.inventory import Target
 
@@ -27,6 +29,16 @@ class Rollout:
     files: Mapping[str, Path] = field(default_factory=dict)
     watcher: Callable[[str, Event], None] = lambda *_: None
     prompts: Prompts = field(default_factory=Prompts)
+
+    def idle_first(self, targets: Sequence[Target]) -> Sequence[Target]:
+        """So that no idle host waits behind a long job. With batches, the user's order counts."""
+        if self.options.batch or len(targets) <= self.options.parallel:
+            return targets
+        at_once = replace(self.options, parallel=Options.parallel, draining=False, max_fail=None, boot_wait=None)
+        survey = replace(self, options=at_once, watcher=lambda *_: None)
+        outcomes = survey.run(targets, {target.name: Activity() for target in targets}, _interrupt)
+        loads = {each.host: each.answers["load"] for each in outcomes if isinstance(each.answers["load"], int)}
+        return sorted(targets, key=lambda target: loads.get(target.name, Load.BUSY))
 
     def run(
         self, targets: Sequence[Target], jobs: Mapping[str, Job], on_interrupt: Callable[[], None] = lambda: None
@@ -64,6 +76,11 @@ class Rollout:
             outcomes[name] = runs[name].abandon()
             self.watcher(name, HostEnded(outcomes[name]))
         return [outcomes[name] for name in runs]
+
+
+def _interrupt() -> NoReturn:
+    """The run has not begun, so Ctrl-C ends the command."""
+    raise Failure("interrupted before any host was changed.")
 
 
 def _once(files: Mapping[str, Path]) -> Callable[[], Bundle]:

@@ -58,7 +58,7 @@ def test_status_names_the_hosts_that_are_behind_and_history_says_how_they_got_th
     run("plan", "--hosts", "bot-1,bot-2", code=0)
     write(CONFIG, {"big.j2": "99"})
     assert behind() == ["bot-2"]
-    assert "`bootstrap` keeps another revision" in run("provision", "--hosts", "bot-2", "--only", "note").stdout
+    assert "`bootstrap` keeps another revision" in run("provision", "--hosts", "bot-2", "--only", "note", code=1).stdout
     assert behind() == ["bot-2"], "only a whole run counts"
     run("provision", "--hosts", "bot-2")
     hosts[1].sh("systemctl start hostagent-bootstrap; systemctl start hostagent-bootstrap")

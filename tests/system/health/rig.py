@@ -85,6 +85,7 @@ def start_slurm(host):
         SlurmdParameters=config_overrides
         CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
         SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=0
+        RebootProgram=/bin/true
         MailProg=/bin/true
         ReturnToService=2
         NodeName=n1 NodeHostname={host.name} NodeAddr=127.0.1.1 CPUs=2

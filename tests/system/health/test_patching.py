@@ -118,7 +118,9 @@ def test_the_gate_lets_a_build_finish_and_a_failed_run_leaves_the_host_drained(f
     for host in fleet.hosts:
         host.sh("rm -f /broken; touch /b/go")
     assert all(map(fleet.master.succeeded, builds))
-    hosts = fleet.run("provision", "--drain", version=4, more=step("command", run="false", creates="/never"), code=1)
+    hosts = fleet.run(
+        "provision", "--drain", "--parallel", 4, version=4, more=step("command", run="false", creates="/never"), code=1
+    )
     assert all("stays drained" in host["error"] for host in hosts.values()) and fleet.out() == NAMES
     fleet.run("resume")
     assert all(fleet.master.build(name, "true") for name in NAMES)

@@ -185,7 +185,89 @@ def test_the_gate_works_on_a_read_only_disk(host):
     host.sh("touch /broken; mount --bind -o ro /var/lib/hostagent /var/lib/hostagent; systemctl start hostagent-health")
     host.wait_until(ALL_DOWN)
     assert json.loads(host.sh("cat /run/hostagent/health.json"))["health"]["verdict"] == "unfit"
+    assert "ends at the next boot" in cli.hostagent("drain", *host.flags()).stdout
     host.sh("umount /var/lib/hostagent")
+
+
+def phase(host):
+    return host.ask("status").host["health"]["phase"]
+
+
+def test_only_resume_undoes_a_drain(host):
+    assert phase(host) == "in_service"
+    begin_job(host, "gitlab")
+    host.ask("drain", "--timeout", 1, code=1)
+    assert phase(host) == "draining"
+    host.sh("touch /jobs/gitlab/go")
+    host.wait_until(ALL_DOWN)
+    host.provision(host.toml), host.reboot()
+    host.wait_until("systemctl is-active multi-user.target")
+    host.provision(host.toml), check(host)
+    assert host.holds(ALL_DOWN) and phase(host) == "drained"
+    assert [hold["kind"] for hold in host.ask("status").host["health"]["holds"]] == ["manual"]
+
+
+def test_a_check_that_hangs_three_times_in_a_row_is_a_fault(host):
+    host.provision(gate_step(commands={"scratch": "test ! -e /hang || sleep 999"}, timeout=2) + host.workers)
+    host.sh("touch /hang")
+    assert [check(host)["verdict"] for _ in range(3)] == ["unknown", "unknown", "unfit"]
+    host.wait_until(ALL_DOWN)
+    host.sh("rm /hang")
+    host.provision(host.toml)
+
+
+def test_a_worker_that_has_failed_is_a_finding(host):
+    host.put("/run/systemd/system/github.service.d/no.conf", "[Service]\nRestart=no\n")
+    host.sh("systemctl daemon-reload; systemctl kill -s KILL github")
+    host.wait_until("systemctl is-failed github")
+    assert [each["detail"] for each in check(host)["checks"] if each["name"] == "workers"] == [
+        "github: its unit has failed (signal)"
+    ]
+    assert "its unit has failed" in cli.hostagent("status", *host.flags()).stdout
+    host.sh("rm -r /run/systemd/system/github.service.d; systemctl daemon-reload; systemctl start github")
+
+
+def test_a_worker_that_an_admin_disabled_meanwhile_stays_out(host):
+    host.sh("touch /broken")
+    check(host)
+    host.wait_until(ALL_DOWN)
+    host.sh("systemctl disable github; rm /broken")
+    check(host)
+    host.wait_until("systemctl is-active gitlab")
+    host.sh("! systemctl is-active github; systemctl enable --now github")
+
+
+@pytest.mark.parametrize("name", ["health.json", "workers/gitlab.json"])
+def test_an_empty_file_is_a_finding_that_stops_no_drain_and_is_mended(host, name):
+    host.sh(f"truncate -s0 /etc/hostagent/{name}; touch /broken")
+    health = check(host)
+    assert health["verdict"] == "unfit" and f"/etc/hostagent/{name} is damaged" in str(health["checks"])
+    host.wait_until(ALL_DOWN)
+    assert len(host.ask("drain").host["workers"]) == 3
+    host.provision(host.toml)
+    assert host.holds(f"test -s /etc/hostagent/{name}") and "damaged" not in str(check(host)["checks"])
+
+
+def test_a_hold_that_lost_its_reason_is_named_and_resume_ends_it(host):
+    host.sh("touch /var/lib/hostagent/at-boot/rollout")
+    host.reboot()
+    host.wait_until("systemctl is-active multi-user.target")
+    assert host.holds(ALL_DOWN) and "at-boot/rollout" in cli.hostagent("status", *host.flags()).stdout
+
+
+def test_a_damaged_record_or_last_run_leaves_no_metric_that_says_fit(host):
+    host.sh("cd /var/lib/hostagent; mv last-run.json kept; touch last-run.json /broken; echo junk >health.json")
+    assert "health.json.damaged" in str(check(host)["checks"])
+    host.sh("""cd /var/lib/hostagent; grep 'verdict="fit"} 0' hostagent.prom; grep junk health.json.damaged""")
+    host.sh("cd /var/lib/hostagent; mv kept last-run.json; rm health.json.damaged")
+
+
+def test_an_idle_runner_that_ignores_its_signal_is_killed_after_a_while(host):
+    stop = "/etc/hostagent/workers/stop.py"
+    host.sh(f"sed -i 's/^_SECONDS_TO_EXIT = 90/_SECONDS_TO_EXIT = 2/' {stop}")
+    host.sh("kill -STOP $(systemctl show -P MainPID gitlab)")
+    assert "waiting for gitlab" in cli.hostagent("drain", *host.flags()).stdout and host.holds(ALL_DOWN)
+    host.provision(host.toml)
 
 
 def test_the_timer_acts_on_a_users_check_that_the_controller_no_longer_has(host, tmp_path):
@@ -223,3 +305,13 @@ def test_pruning_the_step_frees_the_workers_for_good(host):
     host.reboot()
     host.wait_until(ALL_UP)
     assert host.provision(host.toml, "--prune").changes == []
+
+
+def test_a_clone_of_a_quarantined_and_drained_host_starts_clean(host):
+    host.provision(gate_step(max_returns=0) + host.workers)
+    host.wait_until(ALL_UP)
+    host.sh("touch /broken"), check(host), host.sh("rm /broken"), check(host), host.ask("drain")
+    assert phase(host) == "quarantined"
+    host.sh("tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id")
+    host.reboot()
+    host.wait_until(ALL_UP)

@@ -1,5 +1,6 @@
 """The gate, on Debian's real Slurm. Each test leaves the node idle."""
 
+import re
 import time
 
 import pytest
@@ -41,7 +42,7 @@ def wait_for(node, word):
 
 
 def begin_job(node):
-    node.sh("sbatch -o /dev/null --wrap 'until rm /tmp/go; do sleep 0.1; done; touch /tmp/ran'")
+    node.sh("sbatch -o /dev/null --wrap 'until rm /tmp/go; do sleep 0.1; done; touch /tmp/ran /var/tmp/ran'")
     node.wait_until("pgrep -x slurm_script")
 
 
@@ -64,7 +65,13 @@ def test_an_admins_drain_is_neither_reworded_nor_resumed(node):
     node.sh("touch /broken")
     check(node)
     node.sh("scontrol update nodename=n1 state=drain reason='new fans [soon]'")
-    assert check(node)["workers"] == [{"name": "slurm", "state": "drained", "by": "root", "reason": "new fans [soon]"}]
+    (worker,) = check(node)["workers"]
+    assert worker.pop("since") and worker == {
+        "name": "slurm",
+        "state": "drained",
+        "by": "root",
+        "reason": "new fans [soon]",
+    }
     node.sh("rm /broken")
     check(node), node.ask("drain"), node.ask("resume")
     assert state(node) == "drained|new fans [soon]"
@@ -85,10 +92,56 @@ def test_faults_take_out_no_more_than_half_of_the_cluster(node):
     health = check(node)
     assert health["verdict"] == "unfit" and "50% of its cluster" in health["checks"][-1]["detail"]
     assert state(node).startswith("idle")
+    assert node.ask("status").host["health"]["phase"] == "waiting"
+    node.put("/dev/kmsg", "4,7,99,-;NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.\n")
+    check(node)
+    assert state(node).startswith("drained|hostagent: xid")
+    node.ask("resume", "--mended", code=2)
+    node.sh("rm /dev/kmsg; scontrol update nodename=n1 state=resume")
     node.sh("scontrol update nodename=n3 state=drain reason=fans")
     check(node)
     assert state(node).startswith("drained|hostagent: scratch")
     node.sh("scontrol update nodename=n2 state=drain reason=fans")
+
+
+def test_a_fault_and_a_drain_by_hand_both_stand(node):
+    node.sh("touch /broken")
+    check(node), node.ask("drain")
+    assert re.fullmatch(r"drained\|hostagent: scratch: .*; drain by .*", state(node))
+    node.ask("resume", code=2)
+    assert state(node) == "drained|hostagent: scratch: its command exited 1"
+
+
+def test_an_admins_reboot_is_not_cancelled_and_its_next_state_returns_no_unfit_node(node):
+    begin_job(node)
+    node.sh("touch /broken")
+    check(node)
+    node.sh("scontrol reboot nextstate=resume n1; rm /broken")
+    check(node)
+    assert node.holds("scontrol show node n1 | grep REBOOT_REQUESTED | grep -v DRAIN")
+    node.sh("touch /broken")
+    check(node)
+    node.sh("touch /tmp/go; sbatch -o /dev/null --exclusive --wrap 'touch /after-the-reboot'")
+    node.wait_until("scontrol show node n1 | grep REBOOT_ISSUED", 120)
+    node.reboot()
+    node.wait_until("systemctl is-active multi-user.target && sinfo", 120)
+    check(node)
+    assert not node.holds("pgrep -x slurmd || test -e /after-the-reboot")
+    node.sh("rm /broken; scancel --me")
+    check(node)
+    node.wait_until("pgrep -x slurmd")
+    node.attempt("scontrol update nodename=n1 state=resume")
+
+
+def test_a_reboot_step_waits_for_the_job_and_names_it(node):
+    begin_job(node)
+    config = node.config(GATE + step("file", id="it", path="/it", content="1") + step("reboot", watch=["it"]))
+    with node.following_reboots():
+        run = cli.start("provision", *node.flags(), "--config", config)
+        assert any("waiting for slurm to finish wrap (job" in line for line in run.stdout)
+        node.sh("rm -f /var/tmp/ran; touch /tmp/go")
+        cli.finish(run, 0)
+    assert not state(node).startswith("drain") and node.holds("test -e /var/tmp/ran")
 
 
 def test_a_node_that_boots_unfit_gets_no_job_even_if_the_controller_is_late(node):

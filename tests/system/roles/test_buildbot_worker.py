@@ -105,7 +105,7 @@ def test_a_worker_that_moves_leaves_no_password_behind(bot):
     assert not bot.holds("test -e /moved/buildbot.tac")
 
 
-def test_drain_lets_the_build_finish_and_holds_until_a_push(bot, master):
+def test_drain_lets_the_build_finish_and_holds_until_resume(bot, master):
     build = begin_build(bot, master)
     assert cli.hostagent("--dry", "drain", *bot.flags(), "--json").host["workers"][0]["state"] == "running"
     assert "still building" in bot.ask("drain", "--timeout", "1", code=1).host["error"]
@@ -113,9 +113,10 @@ def test_drain_lets_the_build_finish_and_holds_until_a_push(bot, master):
     bot.sh("touch /b/go")
     assert cli.finish(run, 0).host["workers"][0]["state"] in ("drained", "stopped")
     assert master.succeeded(build)
-    assert "was drained" in bot.run_script(bot.script_for(bot.toml))
-    assert not bot.holds(f"systemctl is-active {UNIT}")
-    assert bot.provision(bot.toml).changes == ["start bot-1"]
+    assert "is held" in bot.run_script(bot.script_for(bot.toml))
+    assert bot.provision(bot.toml).changes == [] and not bot.holds(f"systemctl is-active {UNIT}")
+    bot.ask("resume")
+    assert master.build("bot-1", "true")
 
 
 def test_resume_starts_only_what_a_drain_stopped(bot, master):
@@ -138,7 +139,7 @@ def test_drain_keeps_its_timeout_behind_another_run_and_tells_of_a_build_that_wa
     begin_build(bot, master)
     assert "was killed in a build" in bot.ask("drain", code=1).host["error"]
     bot.sh(f"rm -r /run/systemd/system/{UNIT}.d; systemctl daemon-reload; touch /b/go")  # the master tries it again
-    assert bot.provision(bot.toml).changes == ["start bot-1"]
+    assert bot.ask("resume").host["workers"][0]["state"] == "resumed" and bot.provision(bot.toml).changes == []
 
 
 def test_a_builds_links_lead_root_nowhere_and_a_unit_takes_no_secret(bot, master):
@@ -225,7 +226,7 @@ def test_bootstrap_brings_it_back_and_a_lost_master_does_not_hold_up_a_stop(bot,
     assert "cannot be reached" in bot.refuses(config, "--var", "ready_timeout=2") and invocation(bot) == before
     assert bot.ask("drain", "--timeout", "30").host["workers"][0]["state"] == "drained"
     master.start()
-    bot.provision(config)
+    bot.ask("resume"), bot.provision(config)
 
 
 def test_a_secret_in_env_reaches_builds_and_not_the_master_and_nothing_is_measured_beside_one(request, tmp_path):
@@ -234,7 +235,8 @@ def test_a_secret_in_env_reaches_builds_and_not_the_master_and_nothing_is_measur
         env = {"TOKEN": "{{ secrets.token }}", "PLAIN": "shown-to-all"}
         worker = step("buildbot_worker", basedir="/b", master=master.address, password="pass", env=env)
         host.provision('[secrets]\ntoken = "file:/root/token"\n' + step("bootstrap") + worker)
-        assert master.build("bot-2", 'set +x; echo "$TOKEN" >/b/got') and host.holds("grep M4RKED-env /b/got")
+        assert master.build("bot-2", 'set +x; echo "$TOKEN" >/b/got')
+        assert host.sh("cat /b/got") == "M4RKED-env-7f3a9c1e"
         assert "shown-to-all" in master.logs() and "M4RKED" not in master.logs() + str(master.info("bot-2"))
         assert host.sh("systemctl show -P TimeoutStopUSec hostagent-worker-bot-2") == "infinity"
         assert "cannot tell" in host.ask("bench", code=1).host["error"]

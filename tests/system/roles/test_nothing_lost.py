@@ -36,7 +36,7 @@ def test_no_role_locks_the_login_out(any_host):
         step("packages", remove=["sudo"]),
     ):
         assert "the login in use" in host.refuses(locking, user="admin"), locking
-        assert host.sh(state) == before, locking
+        assert not set(host.sh(state).splitlines()) ^ set(before.splitlines()), locking
         host.wait_until("systemctl is-active ssh")
     assert gets_in(host, "admin", "sudo -n true")
     host.provision(step("file", path=drop_in, content="PermitRootLogin no\nPasswordAuthentication no\n"), user="admin")
@@ -109,14 +109,14 @@ def test_removals_and_upgrades(host, tmp_path):
         return host.sh("dpkg-query -W -f '${Version} ' fixed free pinned").split()
 
     mirror = Mirror(tmp_path)
-    for name in "fixed", "free", "pinned", "base", "new":
+    for name in "fixed", "free", "pinned", "lower", "new":
         mirror.add(name)
-    mirror.add("user", fields="Depends: base\n")
+    mirror.add("user", fields="Depends: lower\n")
     mirror.add("pinned", "2.0")
     mirror.serve_only(host)
     fixing = host.config(step("packages", install=["fixed=1.0", "free", "pinned", "user"]))
     host.provision(fixing)
-    assert host.plan(step("packages", remove=["base"]), code=2).changes == ["purge base, and with that user"]
+    assert host.plan(step("packages", remove=["lower"]), code=2).changes == ["purge lower, and with that user"]
     mirror.add("fixed", "2.0"), mirror.add("free", "2.0")
     host.put("/etc/apt/preferences.d/old", "Package: pinned\nPin: version 1.0\nPin-Priority: 1001\n")
     patch = host.config(

@@ -7,6 +7,7 @@ import pytest
 
 from hostagent import Failure
 from hostagent.boot import signatures
+from hostagent.controller.bundle.script import _signed_label
 from hostagent.system.signers import allowed_signers
 from kit import cli
 
@@ -17,7 +18,7 @@ KEY = " ".join((SAMPLES / "signers.txt").read_text().split()[-2:])
 @pytest.fixture
 def signers(mocker, tmp_path):
     path = tmp_path / "signers"
-    mocker.patch.multiple(signatures, FOLDER=str(tmp_path), SIGNERS=str(path), _NEWEST=str(tmp_path / "newest.json"))
+    mocker.patch.multiple(signatures, SIGNING=str(tmp_path), SIGNERS=str(path), _NEWEST=str(tmp_path / "newest.json"))
     return path
 
 
@@ -37,9 +38,9 @@ def test_label_and_newest_format_1(signers, tmp_path):
 
 def test_a_date_in_the_future_keeps_no_later_bundle_out(signers, tmp_path, mocker):
     signers.write_text(allowed_signers([(key := keygen(tmp_path / "key")) + ".pub"]))
-    now = signatures.signed_label("sum", {}, key)
+    now = _signed_label("sum", {}, key)
     clock = mocker.patch("time.time", return_value=time.time() + 400 * 86400)
-    ahead = signatures.signed_label("sum", {}, key)
+    ahead = _signed_label("sum", {}, key)
     mocker.stop(clock)
     with pytest.raises(Failure, match="future"):
         signatures.verify("it", "sum", ahead)
@@ -49,12 +50,12 @@ def test_a_date_in_the_future_keeps_no_later_bundle_out(signers, tmp_path, mocke
 def test_certificates_and_expiry_work_as_in_ssh_keygen(signers, tmp_path):
     authority, key = keygen(tmp_path / "authority"), keygen(tmp_path / "key")
     keygen("", "-s", authority, "-I", "ci", "-n", "ci@example.org", f"{key}.pub")
-    label, public = signatures.signed_label("sum", {}, f"{key}-cert.pub"), (tmp_path / "authority.pub").read_text()
+    label, public = _signed_label("sum", {}, f"{key}-cert.pub"), (tmp_path / "authority.pub").read_text()
     signers.write_text(allowed_signers([f"*@example.org cert-authority {public}"]))
     signatures.verify("it", "sum", label)
     signers.write_text(allowed_signers([f'ci valid-before="20200101" {(tmp_path / "key.pub").read_text()}']))
     with pytest.raises(Failure, match="not signed by"):
-        signatures.verify("it", "sum", signatures.signed_label("sum", {}, key))
+        signatures.verify("it", "sum", _signed_label("sum", {}, key))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import io
 import random
 
 import pytest
-from hostagent.agent.jobs.health import _settings_in
+from hostagent.agent.jobs.health_check import _settings_in
 
 from hostagent.agent.engine.outcome import HostOutcome
 from hostagent.base.terminal import Terminal

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from hostagent.agent.jobs import Load
 from hostagent.agent.stub import MARK
 from hostagent.controller.fleet.machines import read_machines
 from hostagent.health.finding import Finding
@@ -130,6 +131,8 @@ def test_a_drain_takes_a_tenth_of_the_hosts_at_a_time(fleet):
     busy, most, together = set(), [], threading.Barrier(2, timeout=60)
 
     def agent(name, job):
+        if job["command"] == "activity":
+            return [ended()]
         busy.add(name)
         together.wait()
         time.sleep(0.05)
@@ -149,3 +152,17 @@ def test_health_asks_the_configurations_hosts(fleet, write):
     folder = write("[hosts.bot-01]\n[hosts.bot-02]\n").parent
     cli.hostagent("health", "--ssh-config", fleet.ssh_config, cwd=folder, code=2)
     assert sorted(asked) == ["bot-01", "bot-02"]
+
+
+def test_a_drain_takes_the_hosts_that_are_out_and_then_the_idle_ones_first(fleet):
+    order, loads = [], dict(zip(NAMES, [Load.BUSY, Load.UNKNOWN, Load.IDLE, Load.OUT_ALREADY], strict=False))
+
+    def agent(name, job):
+        if job["command"] == "activity":
+            return [attachment("load", loads[name]), ended()]
+        order.append(name)
+        return [ended()]
+
+    fleet.agent = agent
+    hosts = fleet.run("provision", ",".join(loads), "--drain", "--json").json["hosts"]
+    assert order == NAMES[3::-1] and [host["host"] for host in hosts] == NAMES[:4]

@@ -1,7 +1,7 @@
 import pytest
 
 from hostagent.base.registry import use_extensions
-from hostagent.health.checks import examine
+from hostagent.health.running import examine
 from hostagent.system.facts import Facts
 
 
@@ -11,6 +11,8 @@ from hostagent.system.facts import Facts
         ("yield self.ok('a'); yield self.warn('b')", ["ok", "warn"]),
         ("yield self.ok('a'); raise Failure('b')", ["ok", "fail"]),
         ("yield self.ok('a'); 1 / 0", ["ok", "unknown"]),
+        ("yield self.ok('a'); open('/nowhere')", ["ok", "unknown"]),
+        ("yield self.ok('a'); import os; os._exit(1)", ["ok", "unknown"]),
         ("yield 'fine'", ["unknown"]),
         ("return self.ok('a')", ["unknown"]),
         ("return []", ["unknown"]),

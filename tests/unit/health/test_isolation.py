@@ -35,7 +35,7 @@ def test_a_hang_and_a_crash_cost_no_other_check_and_keep_what_was_said(tmp_path)
     works = {"fine": lambda: [1, 2], "hangs": hangs, "dies": lambda: os.kill(os.getpid(), 9), "command": command}
     said = isolation.run_apart(works, 3)
     assert said["fine"] == isolation.Said([1, 2], None) and said["dies"] == isolation.Said()
-    assert said["hangs"].trouble == said["command"].trouble == "it gave no answer within 3 s"
+    assert said["hangs"].error == said["command"].error == "it gave no answer within 3 s"
     assert not psutil.wait_procs(
         [
             psutil.Process(pid)
@@ -54,7 +54,7 @@ def test_a_daemon_that_a_check_leaves_holds_nothing_up():
 
     said = isolation.run_apart({"forks": work}, 600)["forks"]
     os.kill(said.values[0], 9)
-    assert said.trouble is None
+    assert said.error is None
 
 
 def test_children_that_cannot_be_killed_do_not_pile_up(monkeypatch):

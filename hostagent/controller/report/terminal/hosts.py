@@ -120,7 +120,7 @@ def _of_gate(outcome: HostOutcome) -> Iterator[tuple[str, str]]:
         if check["status"] != "ok":
             yield fault_line(check), "red" if check["status"] == "fail" else "yellow"
     for worker in outcome.answers.get("workers") or ():
-        if worker["state"] in ("drained", "unknown"):
+        if worker["state"] in ("drained", "unknown") or worker.get("reason"):
             yield worker_line(worker), "yellow"
 
 
@@ -187,7 +187,10 @@ def show_status(terminal: Terminal, outcome: HostOutcome) -> None:
         since = f"since {record['since']}" if record["since"] else "in part"
         terminal.say(f"Has {configuration({'config': {'name': name, **record}})} {since}")
     if health := outcome.answers.get("health"):
-        terminal.say(f"Health: {health['verdict']}, checked {health['checked']}", STATUS_COLOURS[health["verdict"]])
+        verdict, phase = health["verdict"], str(health.get("phase", "")).replace("_", " ")
+        terminal.say(f"Health: {verdict}, checked {health['checked']}", STATUS_COLOURS[verdict])
+        if phase not in ("", "in service"):
+            terminal.say(f"Phase: {phase}", "yellow")
     for line, colour in _of_gate(outcome):
         terminal.say(line, colour)
     if outcome.answers["benchmark"]:

@@ -3,12 +3,14 @@
 from dataclasses import asdict
 
 import pytest
-from hostagent.health.record import Record
 
 from hostagent.bench import results
 from hostagent.bench.measurement import Measurement
-from hostagent.health import look, quick, stored_results
+from hostagent.health import quick, stored_results
 from hostagent.health.finding import Code, Finding, reason_of
+from hostagent.health.gate import checking
+from hostagent.health.gate.state import State
+from hostagent.health.isolation import Said
 from hostagent.health.settings import Settings
 from hostagent.health.verdict import Health
 
@@ -17,13 +19,11 @@ SETTINGS = Settings(schedule="daily")
 
 @pytest.fixture
 def verdict(mocker, tmp_path):
-    mocker.patch.multiple(
-        stored_results, RESULTS=tmp_path, read_line=lambda _: "", Installed=mocker.Mock(load=lambda: None)
-    )
+    mocker.patch.multiple(stored_results, RESULTS=tmp_path, machine_id=str, Installed=mocker.Mock(load=lambda: None))
 
     def verdict(fault, *findings, **kept):
-        mocker.patch.object(look, "quick_level", return_value=Health(list(findings)))
-        return look.look(SETTINGS, Record(faults=[asdict(fault)], **kept), with_figures=True)[0].verdict
+        mocker.patch.object(checking, "quick_level", return_value=Health(list(findings)))
+        return checking.check_only(SETTINGS, State(faults=[fault], **kept), with_results=True).verdict
 
     return verdict
 
@@ -45,7 +45,7 @@ def test_wrong_data_is_cleared_by_no_crash_and_by_a_clean_run_only_in_a_later_bo
     run(status="failed", reason="it crashed.")
     assert verdict(fault) == "unfit"
     run(value=650)
-    assert (verdict(fault, memory={"wrong data": [asdict(fault)]}), verdict(fault)) == ("unfit", "fit")
+    assert (verdict(fault, wrong_data=[fault]), verdict(fault)) == ("unfit", "fit")
 
 
 def test_a_reason_is_one_printable_line():
@@ -54,10 +54,12 @@ def test_a_reason_is_one_printable_line():
 
 def test_a_gpu_that_fell_off_the_bus_has_one_cause_and_one_action(mocker):
     def said(finding, **found):
-        return mocker.Mock(values=[{"finding": asdict(finding), "found": found}], trouble=None)
+        return Said([{"findings": [asdict(finding)], "found": found, "memory": {}}], None)
 
     xid = Finding("xid", "fail", "Xid 79", action="reboot", code=Code.GPU_LOST)
     driver = Finding("gpu_driver", "fail", "GPU 3 is lost", action="reboot", code=Code.GPU_LOST)
-    mocker.patch.object(quick, "run_apart", return_value={"kernel_log": said(xid), "gpus": said(driver, gpus=7)})
+    mocker.patch(
+        "hostagent.health.running.run_apart", return_value={"kernel_log": said(xid), "gpus": said(driver, gpus=7)}
+    )
     health = quick.quick_level(Settings(expect={"gpus": 8}), {})
     assert (len(health.faults), health.action) == (1, "reboot")
