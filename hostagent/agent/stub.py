@@ -33,7 +33,7 @@ def _run(store: str, request: dict[str, Any], tidy: Callable[[], None] = lambda:
     if not is_intact(bundle) and install(_receive, store) != bundle:
         raise OSError(0, "a file changed while it was being sent")
     import_from(bundle)
-    from .entry import serve
+    from hostagent.agent.entry import serve
 
     serve(request, bundle, MARK, tidy)
 

@@ -5,6 +5,7 @@ import os
 from urllib.parse import quote
 
 from hostagent.base.errors import Failure
+from hostagent.base.retry import Transient
 from hostagent.base.web import Body, Refused, request
 
 from . import Cloud, _metadata, this_cloud
@@ -60,12 +61,21 @@ class Ec2(Cloud):
             raise
 
     def secret(self, name: str) -> bytes:
-        from ._parameter_store import parameter  # a startup script's fetcher has no room for it
-
         if not (keys := self._credentials()):
             raise Failure("this host has no AWS identity.", "Give the instance a role that allows ssm:GetParameter.")
         region = name.split(":")[3] if name.startswith("arn:") and name.count(":") > 4 else self._region()
-        return parameter(name, keys, region, _endpoint("ssm", region))
+        url, question = f"{_endpoint('ssm', region)}/", json.dumps({"Name": name, "WithDecryption": True}).encode()
+        headers = {"content-type": "application/x-amz-json-1.1", "x-amz-target": "AmazonSSM.GetParameter"}
+        signed = sign(keys, "ssm", region, url, headers, question)
+        try:
+            with request(url, signed, method="POST", data=question, label=f"aws-ssm:{name}") as body:
+                return str(json.loads(body.read())["Parameter"]["Value"]).encode()
+        except Refused as refusal:  # this service says everything with a 400
+            if "Throttling" in refusal.text or "ExpiredToken" in refusal.text:
+                raise Transient(refusal.cause, "Parameter Store is busy: run again later.") from None
+            if "NotFound" in refusal.text:
+                raise Failure(f"there is no parameter {name} in {region}.", "Check the name and the region.") from None
+            raise Failure(refusal.cause, "Let the instance's role use ssm:GetParameter, and kms:Decrypt.") from None
 
     def _ask(self, path: str) -> str:
         if _is_disabled():

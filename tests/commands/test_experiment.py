@@ -114,7 +114,7 @@ def test_a_metric_that_is_no_number_is_named(lab):
 
 
 def test_the_second_preset_runs_the_benchmark_on_each_row(lab):
-    text = (cli.ROOT / "hostagent/config/presets/which-machine.toml").read_text()
+    text = (cli.ROOT / "hostagent/controller/config/presets/which-machine.toml").read_text()
     quick = text.replace('"4G"', '"4M"').replace(
         "hostagent bench --dir",
         "hostagent bench --block-size 1M --engine posix --threads 1 --repeats 1 --seconds 0.01 --dir",

@@ -66,7 +66,7 @@ def test_gce_from_no_python_to_an_outcome_that_shows_outside(request, cloud, con
         assert cloud.guest_attributes == {"hostagent/status": "changed", "hostagent/summary": line}
         assert host.ask("status").host["last_run"]["by"] == "the startup script"
 
-        host.sh("for file in /var/lib/hostagent/bundles/*/hostagent/engine/walk.py; do : > $file; done")
+        host.sh("for file in /var/lib/hostagent/bundles/*/hostagent/agent/engine/walk.py; do : > $file; done")
         cloud.faults["guest-attributes"] = [403, 403]
         assert host.run_script(script).count("hostagent: ok:") == 1
 

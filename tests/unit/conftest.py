@@ -12,6 +12,7 @@ from hostagent.controller.config.selection import select
 
 @pytest.fixture
 def no_commands(mocker):
+    mocker.patch("hostagent.controller.config.checkout._git", return_value="")
     mocker.patch("subprocess.Popen", side_effect=AssertionError("a unit test ran a command unasked"))
 
 

@@ -35,7 +35,7 @@ def test_what_runs_on_a_host_imports_only_what_travels_with_it():
                     found |= {alias.name.partition(".")[0] for alias in node.names}
                 elif isinstance(node, ast.ImportFrom) and not node.level:
                     found.add(node.module.partition(".")[0])
-    assert found - sys.stdlib_module_names == {"hostagent", "jinja2"}
+    assert found - sys.stdlib_module_names == {"hostagent", "jinja2", "torch"}  # the last only in its own engine
 
 
 def test_no_files_of_the_core_call_each_other_in_a_circle(tmp_path):

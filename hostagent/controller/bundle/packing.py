@@ -1,4 +1,8 @@
-"""The part of hostagent that a startup script carries: only the modules in use, stripped, the same bytes each time."""
+"""The part of hostagent that a startup script carries: only the modules in use, the same bytes each time.
+
+Compression alone does not fit the clouds' limits. A script that carries hostagent would have over 300 kB of GCE's
+262 kB, and one that fetches a signed bundle over 20 kB of EC2's 16 kB. So the text is stripped first.
+"""
 
 import ast
 import io
@@ -80,6 +84,33 @@ def _needless(tree: ast.AST) -> Iterator[tuple[ast.expr | ast.stmt, bytes]]:
             yield node.annotation, b"0"
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.returns:
             yield node.returns, b"0"
+
+
+def without_unused(sources: Sources, called: Iterable[str]) -> dict[str, bytes]:
+    """Less each definition and import that nothing names, unless it is `called` from outside. Line numbers change."""
+    trees = {name: ast.parse(source) for name, source in sources.items()}
+    nodes = [node for tree in trees.values() for node in ast.walk(tree)]
+    read = (node for node in nodes if not isinstance(getattr(node, "ctx", None), ast.Store))
+    used = {*called, *(getattr(node, key, None) for node in read for key in ("id", "attr"))}
+    used |= {alias.name for node in nodes if isinstance(node, ast.ImportFrom) and node.level for alias in node.names}
+    left = {}
+    for name, tree in trees.items():
+        lines = sources[name].splitlines(keepends=True)
+        for body in tree.body, *(node.body for node in tree.body if isinstance(node, ast.ClassDef)):
+            for node in [node for node in body if not _is_needed(node, used)][: len(body) - (body is not tree.body)]:
+                first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
+                lines[first : node.end_lineno] = [b""] * ((node.end_lineno or 0) - first)
+        left[name] = b"".join(line for line in lines if line.strip())
+    return left if left == sources else without_unused(left, called)
+
+
+def _is_needed(node: ast.stmt, used: set[str | None]) -> bool:
+    match node:
+        case ast.FunctionDef(name=name) | ast.Assign(targets=[ast.Name(id=name)]):
+            return name in used or name.startswith("__")
+        case ast.ImportFrom(level=0):
+            return any(alias.name in used for alias in node.names)
+    return not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
 
 
 def pack(files: Sources) -> bytes:

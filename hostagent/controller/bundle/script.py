@@ -174,8 +174,9 @@ def _fetcher(entry: str, clouds: set[str], user_files: Mapping[str, Path]) -> di
     sources["hostagent/__init__.py"] = _API_OF_A_CLOUD.encode()
     sources["hostagent/base/registry.py"] = (_FIXED_REGISTRY % kinds).encode()
     roots = [f"hostagent/boot/{entry}.py", *(f"{home}.py" for home in homes.values())]
-    del sources["hostagent/cloud/_parameter_store.py"]  # it reads no secret
-    return {name: packing.stripped(sources[name]) for name in packing.needed(roots, sources)}
+    modules = {name: packing.stripped(sources[name]) for name in packing.needed(roots, sources)}
+    theirs = {name: modules.pop(name) for name in _under(modules, IN_BUNDLE)}
+    return packing.without_unused(modules, ["main", "import_from"]) | theirs
 
 
 def _light_tier(written: Mapping[str, Any], user_files: Mapping[str, Path]) -> dict[str, bytes]:

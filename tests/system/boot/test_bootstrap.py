@@ -39,9 +39,9 @@ def test_the_configuration_last_applied_comes_back_at_boot_with_its_groups_and_v
         holds="""
             systemctl is-enabled hostagent-bootstrap.service; systemctl is-active hostagent-bootstrap.timer
             test "$(systemctl show -P RandomizedDelayUSec hostagent-bootstrap.timer)" = 15min
-            test -s /var/lib/hostagent/bootstrap/current/code/hostagent/engine/walk.py
+            test -s /var/lib/hostagent/bootstrap/current/code/hostagent/agent/engine/walk.py
         """,
-        breaks=[": > /var/lib/hostagent/bootstrap/current/code/hostagent/engine/walk.py"],
+        breaks=[": > /var/lib/hostagent/bootstrap/current/code/hostagent/agent/engine/walk.py"],
     )
     host.provision(config(host, "two"), "--group", "big", "--var", "word=three")
     assert not host.holds("systemctl is-active hostagent-bootstrap.timer")

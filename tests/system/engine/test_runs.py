@@ -113,11 +113,11 @@ def test_looking_leaves_nothing_on_the_host(host):
 def test_the_bundle_is_sent_once_and_again_if_it_is_damaged(host):
     config = host.config(step("file", path="/x", content=""))
     host.provision(config)
-    inode = "stat -c %i /var/lib/hostagent/bundles/*/hostagent/engine/walk.py"
+    inode = "stat -c %i /var/lib/hostagent/bundles/*/hostagent/agent/engine/walk.py"
     before = host.sh(inode)
     host.provision(config)
     assert host.sh(inode) == before
-    host.sh("truncate -s 100 /var/lib/hostagent/bundles/*/hostagent/engine/walk.py")
+    host.sh("truncate -s 100 /var/lib/hostagent/bundles/*/hostagent/agent/engine/walk.py")
     assert host.provision(config).host["status"] == "ok"
 
 

@@ -21,8 +21,8 @@ def test_the_bundle_is_reproducible_and_runs_with_no_site_packages(tmp_path):
     script = """
 import importlib, pkgutil, sys
 sys.path.insert(0, sys.argv[1])
-from hostagent.engine.loader import RoleLoader
-from hostagent.boot import entry, jobs
+from hostagent.agent.engine.loader import RoleLoader
+from hostagent.agent import entry, jobs
 for module in pkgutil.iter_modules(jobs.__path__):
     importlib.import_module(f"hostagent.agent.jobs.{module.name}")
 print(*(RoleLoader().load(name).__name__ for name in RoleLoader().names()))

@@ -4,9 +4,9 @@ import io
 import random
 
 import pytest
-from hostagent.agent.jobs.health_check import _settings_in
 
 from hostagent.agent.engine.outcome import HostOutcome
+from hostagent.agent.jobs.health_check import _settings_in
 from hostagent.base.terminal import Terminal
 from hostagent.bench.measurement import Measurement
 from hostagent.controller.config.inventory import Target

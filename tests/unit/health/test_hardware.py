@@ -235,8 +235,15 @@ def test_file_systems(tree, monkeypatch, mount, free, found):
 
 def test_a_part_that_the_host_had_is_missed():
     most, now = {}, {"gpus": 7, "cpus": 96, "memory": 511 * GIB, "nvme": 3}
-    assert list(expectations.losses(most, {"gpus": 8, "cpus": 192, "memory": 512 * GIB, "nvme": 2}, {})) == []
-    assert [(each.name, each.status) for each in expectations.losses(most, now, {"cpus": 96})] == [("gpus", "warn")]
+    assert expectations.with_losses([], most, {"gpus": 8, "cpus": 192, "memory": 512 * GIB, "nvme": 2}) == []
+    found = expectations.with_losses(list(expectations.judge({"cpus": 96}, now)), most, now)
+    assert [(each.name, each.status) for each in found if each.status != "ok"] == [("gpus", "warn")]
+
+
+def test_a_part_that_is_lost_is_the_hosts_own_fault_and_one_that_was_never_there_may_be_the_configurations():
+    unexpected = list(expectations.judge({"gpus": 8}, {"gpus": 7}))
+    faults = [expectations.with_losses(unexpected, {"gpus": most}, {"gpus": 7})[0] for most in (8, 7)]
+    assert [fault.is_of_own_hardware for fault in faults] == [True, False]
 
 
 @pytest.fixture

@@ -63,7 +63,7 @@ def test_children_that_cannot_be_killed_do_not_pile_up(monkeypatch):
         (pid,) = isolation.run_apart({"gpu": hangs}, 2)["gpu"].values
     try:
         assert isolation.run_apart({"gpu": hangs}, 2)["gpu"] == isolation.Said(
-            [], f"an earlier check still hangs, as process {pid}"
+            [], f"an earlier check still hangs, as process {pid}", has_hung=True
         )
     finally:
         os.kill(pid, 9)
