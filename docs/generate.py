@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hostagent.tasks._invoke import _collect
-
 from hostagent.agent.engine.loader import RoleLoader
 from hostagent.controller.config.reference import describe_all
 from hostagent.health.checks import CHECKS
 from hostagent.health.hardware import hardware_checks
+from hostagent.tasks import _collect
 from hostagent.tasks._cases import CaseFlags
 from hostagent.tasks._hosts import ConfigFlags, HostFlags, SshFlags, VariableFlags
+from hostagent.tasks.pod import PodFlags
 
 # Flags that several commands take are listed once.
 _SHARED = {
@@ -22,6 +22,7 @@ _SHARED = {
     "Variable flags": dataclasses.fields(VariableFlags),
     "SSH flags": dataclasses.fields(SshFlags),
     "Rollout flags": [each for each in dataclasses.fields(HostFlags) if each not in dataclasses.fields(SshFlags)],
+    "Pod flags": dataclasses.fields(PodFlags),
     "Case flags": dataclasses.fields(CaseFlags),
 }
 
@@ -85,7 +86,7 @@ def _commands() -> Iterator[str]:
     tasks = {name: namespace[name] for name in sorted(namespace.task_names, key=lambda name: ("." in name, name))}
     shared = {title: {each.name: each.metadata["help"] for each in fields} for title, fields in _SHARED.items()}
     yield _COMMANDS
-    yield _table(["Command", "Job"], ((_link(name), inspect.getdoc(task) or "") for name, task in tasks.items()))
+    yield ", ".join(map(_link, tasks))
     for name, task in tasks.items():
         helps = {each.attr_name or each.name: each.help for each in task.get_arguments() if each.name != "json"}
         groups = [title for title, flags in shared.items() if flags.items() <= helps.items()]

@@ -92,6 +92,8 @@ def _findings(check: Check, pending: Pending) -> Iterator[Finding]:
             yield finding
     except Failure as failure:
         yield from check.on_failure(failure)
+    except OSError as error:
+        yield from check.on_failure(Failure(explain(error)))
     except (Exception, SystemExit) as error:
         yield from pending.unknown(explain(error))
     else:

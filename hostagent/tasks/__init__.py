@@ -15,6 +15,11 @@ def _tasks_in(*modules: ModuleType) -> invoke.Collection:
     return invoke.Collection("hostagent", *(member.task() for member in members if isinstance(member, Command)))
 
 
-namespace = _tasks_in(bench, configuration, exec, health, provision, results, startup, status, workers)
-namespace.add_collection(_tasks_in(experiment), "experiment")
-namespace.add_collection(_tasks_in(pod), "pod")
+def _collect() -> invoke.Collection:
+    whole = _tasks_in(bench, configuration, exec, health, provision, results, startup, status, workers)
+    whole.add_collection(_tasks_in(experiment), "experiment")
+    whole.add_collection(_tasks_in(pod), "pod")
+    return whole
+
+
+namespace = _collect()

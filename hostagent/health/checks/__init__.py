@@ -26,7 +26,7 @@ class Check:
     folder: str
 
     def findings(self) -> Iterable[Finding]:
-        """Raising `Failure` gives a `fail`. A fault in the check itself gives `unknown`."""
+        """Raising `Failure` or `OSError` gives a `fail`. A fault in the check itself gives `unknown`."""
         raise NotImplementedError
 
     def on_failure(self, failure: Failure) -> list[Finding]:

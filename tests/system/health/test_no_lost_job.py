@@ -46,6 +46,7 @@ def runner(shared):
         shared.attempt(
             f"rm /etc/hostagent/workers/{name}.json; touch /jobs/{name}/go; systemctl stop --no-block {name}"
         )
+    shared.sh("rm -f /var/lib/hostagent/at-boot/drain-* /run/hostagent/*.drained")
 
 
 def log(host, name):

@@ -11,7 +11,7 @@ from hostagent.system.facts import Facts
         ("yield self.ok('a'); yield self.warn('b')", ["ok", "warn"]),
         ("yield self.ok('a'); raise Failure('b')", ["ok", "fail"]),
         ("yield self.ok('a'); 1 / 0", ["ok", "unknown"]),
-        ("yield self.ok('a'); open('/nowhere')", ["ok", "unknown"]),
+        ("yield self.ok('a'); open('/nowhere')", ["ok", "fail"]),
         ("yield self.ok('a'); import os; os._exit(1)", ["ok", "unknown"]),
         ("yield 'fine'", ["unknown"]),
         ("return self.ok('a')", ["unknown"]),
