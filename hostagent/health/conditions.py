@@ -59,4 +59,4 @@ def why_held(unit: str) -> str | None:
         reasons.append(read_line(REASON) or "the host has not been checked since its boot")
     if is_worker(unit):
         reasons += holds.placed().values()
-    return "; ".join(reasons) or None
+    return "; ".join(dict.fromkeys(reasons)) or None

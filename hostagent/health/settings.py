@@ -84,8 +84,8 @@ def damaged_files() -> list[Path]:
 
 
 def _read(path: Path) -> Settings | None:
-    written = stored.load(path, SCHEMA)
     try:
+        written = stored.load(path, SCHEMA)
         return Settings(**written["settings"]) if written else None
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, OSError):
         raise stored.Damaged(f"{path} is not what hostagent wrote.") from None

@@ -107,7 +107,8 @@ def test_a_host_that_is_drained_when_it_is_upgraded_stays_drained_for_the_same_r
         return host.ask("status").host["workers"][0]["reason"]
 
     host.provision(config, env=release)
-    host.ask("drain"), check(host)  # today's command, and the release's gate
+    host.sh("touch /broken"), check(host)
+    host.ask("drain"), host.sh("rm /broken"), check(host)  # today's command, and the release's gate
     assert reason().startswith("drain by") and host.ask("resume").host["workers"][0]["state"] == "resumed"
     assert check(host)["workers"][0]["state"] == "running"
     host.ask("drain", env=release)

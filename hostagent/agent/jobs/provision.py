@@ -1,18 +1,18 @@
 """Apply the steps, one run at a time, and keep a journal."""
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from hostagent.base.errors import Failure, explain
 from hostagent.base.paths import RUN, STATE
 from hostagent.health import holds
-from hostagent.health.gate import record
+from hostagent.health.gate import migration, record
 from hostagent.health.gate.events import TimePassed
 from hostagent.health.gate.gate import open_gate
 from hostagent.health.holds import HoldKind
 from hostagent.health.settings import Settings
-from hostagent.health.workers import Workers, _marks
+from hostagent.health.workers import Worker, Workers, _marks
 from hostagent.system import commands, stored, units
 from hostagent.system.lock import run_lock
 
@@ -29,6 +29,9 @@ from .plan import walk
 
 # Outside the agent's own unit or SSH session. The agent sends its last event, and exits, before the host goes down.
 _REBOOT_AFTER = "timeout 60 tail --pid={agent} --sleep-interval=0.1 --follow /dev/null; sleep 1; systemctl reboot"
+
+
+_TIMER = "hostagent-health.timer"
 
 
 def run(job: Provision, session: Session) -> RunEnded:
@@ -89,15 +92,23 @@ def _last_run_rebooted() -> bool:
 def _finish_jobs(job: Provision, session: Session) -> None:
     """Before a reboot. A shutdown waits for no Slurm job, and for a unit only half an hour."""
     Settings.installed()  # for the host's own kinds of worker
-    if Workers().all:
+    workers = Workers()
+    if not (workers.all or workers.errors):
+        return
+    with ExitStack() as calling_off:
+        if migration.has_older_gate():  # it would resume the workers
+            commands.run(["systemctl", "stop", _TIMER])
+            calling_off.callback(units.start_soon, _TIMER)
         workers, active = place_hold(HoldKind.BOOT, f"{holds.PROVISION_BY}{job.by}, which reboots the host")
         left, _ = wait_for_jobs(session, workers, active, session.should_stop)
-        unreachable = [worker for worker in workers.all if worker.name in workers.errors]
-        if left or any(
-            not each.unit or not units.is_down(units.show(each.unit, "ActiveState")) for each in unreachable
-        ):
+        if left or workers.errors.keys() - {worker.name for worker in workers.all if _is_down(worker)}:
             cause = " ".join(["the host was not rebooted, because a job may be running.", *workers.complaints()])
             raise Failure(cause, "Its workers stay drained: run again, or run `hostagent resume`.")
+        calling_off.pop_all()
+
+
+def _is_down(worker: Worker) -> bool:
+    return bool(worker.unit) and units.is_down(units.show(worker.unit, "ActiveState"))
 
 
 def _about(job: Provision, record: dict[str, Any]) -> dict[str, Any]:

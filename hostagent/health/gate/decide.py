@@ -1,4 +1,7 @@
-"""The gate's rules. Nothing here reads a clock, a file or a process."""
+"""The gate's rules. Nothing here reads a clock, a file or a process.
+
+After each event the gate applies the effects, observes the host again, and decides again until there is nothing to do.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -41,6 +44,9 @@ def _hear(state: State, event: Event, seen: Observation, policy: Policy) -> None
         case Resumed():
             state.placed.clear()
             _start_afresh(state, clear_faults=event.mended)
+            for worker in seen.workers:  # one that keeps no reason, and whose drain the record has lost
+                if worker.state is WorkerState.DRAINED:
+                    state.drained.setdefault(worker.name, "resume")
             state.is_checked = False  # so that no worker returns on an old verdict
         case MeasurementAsked():
             if state.measuring == event.unit == seen.asking:  # the host must still be idle
@@ -141,7 +147,7 @@ def _steer_workers(state: State, seen: Observation, policy: Policy) -> Iterator[
     claiming = []
     for worker in seen.workers:
         is_running, is_ours = worker.state is WorkerState.RUNNING, worker.reason is not None
-        if reason := "; ".join(hold.reason for hold in holds_on(worker, state)):
+        if reason := "; ".join(dict.fromkeys(hold.reason for hold in holds_on(worker, state))):
             if is_running or (is_ours and worker.reason != reason):
                 state.drained[worker.name] = reason
                 yield DrainWorker(worker.name, reason)
@@ -149,7 +155,7 @@ def _steer_workers(state: State, seen: Observation, policy: Policy) -> Iterator[
             awaits_a_verdict = policy.has_gate and worker.is_gated and not state.is_checked
             if not awaits_a_verdict:
                 yield ResumeWorker(worker.name)
-        elif worker.state is not WorkerState.UNKNOWN:
+        elif worker.state in (WorkerState.RUNNING, WorkerState.STOPPED):
             state.drained.pop(worker.name, None)
         if _is_claiming(worker, state):
             claiming.append(worker.name)

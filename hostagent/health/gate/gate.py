@@ -40,7 +40,8 @@ def open_gate() -> Iterator["Gate"]:
         if record.is_damaged():
             record.keep_aside()
         gate = Gate(Settings.installed(), record.load())
-        gate.migrate()
+        if migration.is_due():
+            gate.migrate()
         yield gate
 
 
@@ -62,13 +63,13 @@ class Gate:
         """Gives the host as it was last seen."""
         for _ in range(_MOST_STEPS):
             self._update_marks()
-            seen, placed = self._observe(event), self.state.placed
+            seen, before = self._observe(event), self.state
             self.state, effects = decide(self.state, event, seen, policy_of(self.settings))
-            self._save(placed)
+            self._save(before.placed)
             for effect in effects:
                 log.info("%s", effect)
                 self._apply(effect)
-            if not effects and self.state.placed == placed:
+            if not effects and (self.state.placed, self.state.drained) == (before.placed, before.drained):
                 break
             event = TimePassed()
         return seen
@@ -91,11 +92,11 @@ class Gate:
 
     def migrate(self) -> None:
         self._update_marks()
-        if HoldKind.MANUAL not in self.state.placed:
-            reason = migration.drain_by_hand(self.observer.observe(self.state))
-            migration.remove_marks_that_start_nothing()
-            if reason:
-                self.handle(HoldPlaced(HoldKind.MANUAL, reason))
+        reason = migration.drain_by_hand(self.observer.observe(self.state))
+        for unit in migration.units_to_leave_stopped():
+            _marks.dismiss(unit)
+        if reason and HoldKind.MANUAL not in self.state.placed:
+            self.handle(HoldPlaced(HoldKind.MANUAL, reason))
 
     def _observe(self, event: Event) -> Observation:
         units, is_unfit = {*self.state.due, self.state.measuring, self._asking}, False

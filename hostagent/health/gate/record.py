@@ -1,8 +1,8 @@
 """The gate's state on disk. The placed holds are files of their own, so they outlast a damaged record."""
 
 import contextlib
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 from hostagent.base.errors import Failure
@@ -49,18 +49,34 @@ def save(state: State) -> None:
         _SPARE.unlink(missing_ok=True)
 
 
-def _read() -> State | None:
+def is_of_this_release() -> bool:
+    return "running_boot" in (_written() or {})
+
+
+def _written() -> dict[str, Any] | None:
     try:
-        written = stored.load(_SPARE, SCHEMA) or stored.load(FILE, SCHEMA)
-        return _state(written) if written else State()
-    except (stored.Damaged, ValueError, LookupError, TypeError, AttributeError):
+        return stored.load(_SPARE, SCHEMA) or stored.load(FILE, SCHEMA) or {}
+    except (Failure, OSError):
+        return None
+
+
+def _read() -> State | None:
+    written = _written()
+    try:
+        return None if written is None else _state(written)
+    except (ValueError, LookupError, TypeError, AttributeError):
         return None
 
 
 def _state(written: Mapping[str, Any]) -> State:
     """Any key may be missing, and one that is unknown is left out."""
-    memory, faults = dict(written.get("memory", {})), map(Finding.from_json, written.get("faults", ()))
-    checked_in = written.get("boot", "")
+
+    def with_codes(findings: Iterable[Finding]) -> list[Finding]:
+        return [replace(each, code=written.get("codes", {}).get(_label(each), "")) for each in findings]
+
+    memory, checked_in = dict(written.get("memory", {})), written.get("boot", "")
+    faults = with_codes(map(Finding.from_json, written.get("faults", ())))
+    last_check = Health.from_json(written["health"]) if written.get("health") else None
     return State(
         machine=str(written.get("machine", "")),
         boot=str(written.get("running_boot", checked_in)),
@@ -71,11 +87,11 @@ def _state(written: Mapping[str, Any]) -> State:
         drained={name: str(reason) for name, reason in written.get("drained", {}).items()},
         claiming=list(written.get("claiming", ())),
         due=dict(written.get("due", {})),
-        last_check=Health.from_json(written["health"]) if written.get("health") else None,
+        last_check=last_check and replace(last_check, checks=with_codes(last_check.checks)),
         most={part: int(count) for part, count in written.get("most", {}).items()},
         is_checked=bool(checked_in and written.get("health")),
         timeouts={name: int(count) for name, count in written.get("timeouts", {}).items()},
-        wrong_data=list(map(Finding.from_json, memory.pop(_WRONG_DATA, ()))),
+        wrong_data=with_codes(map(Finding.from_json, memory.pop(_WRONG_DATA, ()))),
         making_room=written.get("making_room"),
         measuring=written.get("measuring"),
         asked={unit: (str(newest), float(when)) for unit, (newest, when) in written.get("asked", {}).items()},
@@ -85,6 +101,7 @@ def _state(written: Mapping[str, Any]) -> State:
 
 def _document(state: State) -> dict[str, Any]:
     last_check = state.last_check and state.last_check.as_json() | {"checks": _findings(state.last_check.checks)}
+    findings = [*state.faults, *state.wrong_data, *(state.last_check.checks if state.last_check else ())]
     return {
         "schema": SCHEMA,
         "machine": state.machine,
@@ -92,6 +109,7 @@ def _document(state: State) -> dict[str, Any]:
         "boot": state.boot if state.is_checked else "",
         "health": last_check,
         "faults": _findings(state.faults),
+        "codes": {_label(each): each.code for each in findings if each.code != each.name},
         "outings": state.episodes,
         "uncounted": state.is_episode_uncounted,
         "flapping": state.is_quarantined,
@@ -108,9 +126,9 @@ def _document(state: State) -> dict[str, Any]:
 
 
 def _findings(findings: list[Finding]) -> list[dict[str, Any]]:
-    """Less each code that is only the name again."""
-    written = list(map(asdict, findings))
-    for each in written:
-        if each["code"] == each["name"]:
-            del each["code"]
-    return written
+    """A finding of format 1 has no code, so the codes are a table beside them."""
+    return [{key: value for key, value in asdict(each).items() if key != "code"} for each in findings]
+
+
+def _label(finding: Finding) -> str:
+    return f"{finding.name}: {finding.detail}"

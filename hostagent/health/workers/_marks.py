@@ -20,6 +20,10 @@ def _was_enabled(unit: str) -> Path:
     return RUN / f"{unit}.was-enabled"
 
 
+def _dismissed(unit: str) -> Path:
+    return RUN / f"{unit}.dismissed"
+
+
 def reason(unit: str) -> str | None:
     return read_line(path(unit)) if path(unit).exists() else None
 
@@ -36,21 +40,33 @@ def unmark(unit: str) -> None:
     path(unit).unlink(missing_ok=True)
 
 
+def dismiss(unit: str) -> None:
+    """It is not to start again, although a hold has stopped or refused it."""
+    Files().write(str(_dismissed(unit)), units.show(unit, _PROPERTIES)["ConditionTimestampMonotonic"], sync=False)
+    unmark(unit)
+
+
+def will_start(unit: str) -> bool:
+    return path(unit).exists() or bool(conditions.why_held(unit) and _was_refused(unit, units.show(unit, _PROPERTIES)))
+
+
 def update(unit: str, why_held: str | None) -> None:
     """Follow what systemd and the admins have done meanwhile."""
-    is_marked = path(unit).exists()
-    if not (is_marked or why_held):
-        return
-    live = units.show(unit, _PROPERTIES)
-    is_masked, is_disabled = live["UnitFileState"].startswith("masked"), live["UnitFileState"] == "disabled"
-    is_running = live["ActiveState"] == "active" and not live["Job"]
-    if is_marked and (is_running or is_masked or (is_disabled and _was_enabled(unit).exists())):
-        unmark(unit)
-    # systemd does not try again when a condition comes true.
-    was_refused = live["ConditionResult"] == "no" and live["ConditionTimestampMonotonic"] != "0"
-    is_waiting = live["ActiveState"] == "inactive" and not (live["Job"] or is_masked or is_disabled)
-    if why_held and not is_marked and was_refused and is_waiting:
-        mark(unit, why_held)
+    if path(unit).exists():
+        live = units.show(unit, _PROPERTIES)
+        is_running = live["ActiveState"] == "active" and not live["Job"]
+        was_disabled = live["UnitFileState"] == "disabled" and _was_enabled(unit).exists()
+        if is_running or was_disabled or live["UnitFileState"].startswith("masked"):
+            unmark(unit)
+    elif why_held and _was_refused(unit, units.show(unit, _PROPERTIES)):
+        mark(unit, why_held)  # systemd does not try again when a condition comes true
+
+
+def _was_refused(unit: str, live: dict[str, str]) -> bool:
+    if live["ActiveState"] != "inactive" or live["Job"] or live["UnitFileState"].startswith(("masked", "disabled")):
+        return False
+    is_new = live["ConditionTimestampMonotonic"] not in ("0", read_line(_dismissed(unit)))
+    return live["ConditionResult"] == "no" and is_new
 
 
 def start_if_marked(unit: str) -> None:

@@ -43,6 +43,6 @@ def _read_all() -> tuple[list[Runner], list[Path]]:
         try:
             if written := stored.load(path, SCHEMA):
                 runners.append(Runner(path.stem, written["unit"], written["busy"]))
-        except (stored.Damaged, KeyError):
+        except (stored.Damaged, KeyError, OSError):
             damaged.append(path)
     return runners, damaged

@@ -136,7 +136,7 @@ def held_back(host: Host, unit: str) -> list[Change] | None:
     def start_later() -> None:
         admit(host, unit)
         _marks.mark(unit, reason)
-        host.on_failure(partial(_marks.unmark, unit))
+        host.on_failure(partial(_marks.dismiss, unit))
 
     will_start = _marks.path(unit).exists() and not conditions.awaits_the_run_at_boot(unit)
     return [] if will_start else [Change(f"have {unit} start later", start_later)]
@@ -144,5 +144,5 @@ def held_back(host: Host, unit: str) -> list[Change] | None:
 
 def left_stopped(unit: str) -> Iterator[Change]:
     """For a worker that is drained, and that its step wants stopped."""
-    if _marks.path(unit).exists():
-        yield Change(f"leave {unit} stopped after its drain", partial(_marks.unmark, unit))
+    if _marks.will_start(unit):
+        yield Change(f"leave {unit} stopped after its drain", partial(_marks.dismiss, unit))

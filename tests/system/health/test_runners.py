@@ -107,6 +107,17 @@ def test_a_worker_that_its_step_stops_is_not_resumed(host):
     host.provision(host.toml)
 
 
+def test_nor_is_one_that_a_hold_refused_at_the_boot(host):
+    running = step("service", name="github", enabled=True, state="running", stay_up=0)
+    host.ask("drain"), host.reboot()
+    host.wait_until("systemctl is-active multi-user.target")
+    host.provision(gate_step() + host.workers.replace(running, step("service", name="github", state="stopped")))
+    check(host), host.ask("resume")
+    host.wait_until("systemctl is-active gitlab")
+    assert not host.holds("systemctl is-active github")
+    host.provision(host.toml)
+
+
 def test_a_drain_by_the_last_release_is_resumed_and_a_runner_that_cannot_tell_is_not_measured(host):
     assert "buildkite had work, or cannot tell" in host.ask("bench", code=1).host["error"]
     host.sh("systemctl stop gitlab; touch /run/hostagent/gitlab.service.drained")

@@ -48,7 +48,7 @@ def _claim(attempt: str) -> Path | None:
 def _groups(session: int) -> set[int]:
     """The living process groups of a job's session. `timeout` and mpirun make their own."""
     groups = set()
-    for stat in glob.glob("/proc/[0-9]*/stat"):
+    for stat in glob.glob("/proc/[0-9]*/stat"):  # this file travels alone, without hostagent.system
         with contextlib.suppress(OSError):
             if os.getsid(int(stat.split("/")[2])) == session:
                 state, _, group = Path(stat).read_bytes().rpartition(b")")[2].split()[:3]
