@@ -18,7 +18,7 @@ from hostagent.bench.measurement import STORAGE
 from .. import grouped
 from ..processes import in_parallel
 from .host_facts import Difference, HostFacts, differences, hardware
-from .records import ASKED, DAMAGE, SHAPE, Point, Record, Run, Scale, Setup, read_records, why_skipped
+from .records import ASKED, DAMAGE, SHAPE, BenchmarkRun, Point, Record, Scale, Setup, read_records, why_skipped
 
 # `collect` leaves this in a folder whose name is the host's. Several hosts may call themselves `debian`.
 COLLECTED = ".collected"
@@ -30,7 +30,7 @@ _FILES_AT_ONCE = 500
 @dataclass
 class HostHistory:
     name: str
-    runs: list[Run] = field(default_factory=list)
+    runs: list[BenchmarkRun] = field(default_factory=list)
     # Oldest first.
     series: dict[Setup, list[Point]] = field(default_factory=dict)
     # Sweeps and searches, whose many short cases are shown but not judged.
@@ -54,7 +54,7 @@ class HostHistory:
         known = dict(facts)
         return hardware(known | {each.fact: each.usual for each in self.oddities if known.get(each.fact) == each.value})
 
-    def changes(self) -> Iterator[tuple[Run, list[Difference]]]:
+    def changes(self) -> Iterator[tuple[BenchmarkRun, list[Difference]]]:
         """Each run that came with other facts, oldest first."""
         for before, after in pairwise(run for run in self.runs if run.kind == "bench"):
             if before.facts != after.facts and (changed := differences(dict(before.facts), dict(after.facts))):

@@ -13,7 +13,7 @@ from hostagent.health.verdict import Health
 from .findings import Finding, Series
 from .history import HostHistory
 from .host_facts import Difference
-from .records import ASKED, Run, Setup
+from .records import ASKED, BenchmarkRun, Setup
 
 # The facts that `health` compares too, with its names for them.
 _KEYS = {"CPUs": "cpus", "memory": "memory", "GPUs": "gpus", "PCIe width": "pcie_width", "disk": "disk_model"}
@@ -24,7 +24,7 @@ _FOLDER = ASKED.index("dir")
 
 def odd_hardware(hosts: Sequence[HostHistory], verdicts: Mapping[str, Health]) -> Iterator[Finding]:
     """Hosts with less than their twins, or with a disk that too few share to form a group. Fills `oddities`."""
-    families: dict[tuple[Any, ...], list[tuple[HostHistory, Run]]] = {}
+    families: dict[tuple[Any, ...], list[tuple[HostHistory, BenchmarkRun]]] = {}
     for host in (host for host in hosts if host.current):
         # A run describes only the disks that it measured, so it is compared with runs on the same folders.
         run = max((each[-1].run for each in host.current.values()), key=lambda run: (run.by_service, run.time))
@@ -62,7 +62,7 @@ def _as_found(facts: Mapping[str, str]) -> dict[str, Any]:
 
 def slow_parts(groups: Sequence[Sequence[Series]]) -> Iterator[Finding]:
     """A GPU or folder far slower than the host's others, unless it is so on all like hosts."""
-    siblings: dict[tuple[str, Run, Setup], list[Series]] = {}
+    siblings: dict[tuple[str, BenchmarkRun, Setup], list[Series]] = {}
     for group in groups:
         pools: dict[str, list[tuple[Series, str, float, float]]] = {}
         for series in (series for series in group if series.newest.value):

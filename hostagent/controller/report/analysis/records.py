@@ -31,7 +31,7 @@ DAMAGE = (Failure, OSError, LookupError, TypeError, ValueError, AttributeError, 
 Setup = tuple[Any, ...]
 
 
-class Run(NamedTuple):
+class BenchmarkRun(NamedTuple):
     time: float
     started: str
     facts: HostFacts
@@ -76,7 +76,7 @@ class Figures(NamedTuple):
 class Point(NamedTuple):
     """One measurement."""
 
-    run: Run
+    run: BenchmarkRun
     conditions: Conditions
     # 0 unless the status is ok.
     value: float
@@ -104,7 +104,7 @@ class Point(NamedTuple):
 
 class Record(NamedTuple):
     host: str
-    run: Run
+    run: BenchmarkRun
     # Each Point without its run. Plain tuples pass between processes several times faster.
     measured: list[tuple[Conditions, float, str, bytes]]
     remarks: tuple[str, ...]
@@ -175,7 +175,7 @@ class _Reader:
             raise ValueError(f"{document['started']} is not when a run started")
         request, facts = document.get("request", {}), self._facts(name, steady(document["host"]))
         any_target = request.get("target") == "auto"
-        run = Run(time, document["started"], facts, file, self._once(kind), any_target, "request" in document)
+        run = BenchmarkRun(time, document["started"], facts, file, self._once(kind), any_target, "request" in document)
         points = [self._measured(row, request) for row in document["results"]]
         if kind == "sweep" and not all(each["block_size"] for each in document["results"]):
             raise ValueError("a case of the sweep has no block size")

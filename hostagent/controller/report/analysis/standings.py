@@ -13,7 +13,7 @@ from hostagent.system import stored
 
 from .findings import Finding
 from .history import COLLECTED, Fleet, HostHistory
-from .records import Run
+from .records import BenchmarkRun
 
 DAY = 86400
 # Two missed runs, and most of the wait for a third.
@@ -49,7 +49,7 @@ def when_asked(folder: Path) -> float:
     return 0
 
 
-def _service_runs(history: HostHistory) -> list[Run]:
+def _service_runs(history: HostHistory) -> list[BenchmarkRun]:
     return [run for run in history.runs if run.by_service][-30:]
 
 
