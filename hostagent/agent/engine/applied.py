@@ -22,12 +22,16 @@ class Applied:
 
     def begin(self, config: HostConfig) -> bool:
         """Whether the revision is new here."""
-        known, digest = self.configs.get(config.name, {}), config.revision.get("digest")
-        # `bootstrap` and startup scripts carry no commit, or each one would be a change on every host.
-        is_new, commit = known.get("digest") != digest, config.revision.get("commit")
-        record = {"digest": digest, "commit": commit, "groups": config.groups, "since": None}
-        self._put(config, record if is_new or not known else known | {"commit": commit or known.get("commit")})
-        return bool(is_new)
+        known = self.configs.get(config.name, {})
+        digest = config.revision.get("digest")
+        commit = config.revision.get("commit")
+        is_new: bool = known.get("digest") != digest
+        if is_new or not known:
+            self._put(config, {"digest": digest, "commit": commit, "groups": config.groups, "since": None})
+        else:
+            # `bootstrap` and startup scripts carry no commit, or each one would be a change on every host.
+            self._put(config, known | {"commit": commit or known.get("commit")})
+        return is_new
 
     def finish(self, config: HostConfig) -> None:
         known = self.configs[config.name]

@@ -36,7 +36,8 @@ class Journal:
         self.error: str | None = None
         runs = folder / "journal"
         runs.mkdir(mode=0o700, exist_ok=True)
-        earlier = sorted((path for path in runs.glob("*.jsonl") if path.stem.isdecimal()), key=lambda p: int(p.stem))
+        earlier = [path for path in runs.glob("*.jsonl") if path.stem.isdecimal()]
+        earlier.sort(key=lambda path: int(path.stem))
         for path in earlier[: 1 - _KEPT_RUNS]:
             path.unlink()
         self._number = int(earlier[-1].stem) + 1 if earlier else 1
@@ -69,41 +70,41 @@ class Journal:
 
     def close(self, ending: RunEnded, *, is_news: bool = False) -> None:
         """A run that changed nothing outlasts the journal only if it `is_news`."""
-        status, error = ending.status, ending.error
         self._write(ending.as_json())
         self._file.close()
-        if is_news or status != "ok":
+        if is_news or ending.status != "ok":
             self._outcome.hear(ending)
-            seconds = round(time.monotonic() - self._began, 3)
             with suppress(OSError):  # the summary names a full disk
-                history.append(
-                    self._summary_path.parent, history.entry(self._number, self._header, self._outcome, seconds)
-                )
+                entry = history.entry(self._number, self._header, self._outcome, self._seconds())
+                history.append(self._summary_path.parent, entry)
+        more = {"rebooting": True} if self.rebooting and not ending.error else {}
         # The lines after the first are a command's output, which only root may read.
-        more = {"rebooting": True} if self.rebooting and not error else {}
-        self._summarise(status, error and headline(error), **more)
+        self._summarise(ending.status, ending.error and headline(ending.error), **more)
+
+    def _seconds(self) -> float:
+        return round(time.monotonic() - self._began, 3)
 
     def _write(self, *entries: dict[str, Any]) -> None:
-        at = round(time.monotonic() - self._began, 3)
+        at = self._seconds()
         try:
             data = "".join(f"{json.dumps({**entry, 'at': at})}\n" for entry in entries).encode()
             while data:  # a disk that fills takes a part first
-                data = data[self._file.write(data) :]
+                written = self._file.write(data)
+                data = data[written:]
         except OSError as error:  # raising here would stop a command half-way
             error.filename = self._file.name
             self.error = explain(error)
 
     def _summarise(self, status: str, error: str | None, **more: Any) -> None:
         counts = Counter(step.status for step in self._outcome.steps.values())
-        seconds = round(time.monotonic() - self._began, 3)
-        summary = {**self._header, "status": status, "seconds": seconds, "error": error, "counts": counts, **more}
+        summary = self._header | {"status": status, "seconds": self._seconds(), "error": error, "counts": counts} | more
         try:
             stored.save(self._summary_path, summary, 0o644)
-        except OSError as trouble:
+        except OSError as write_error:
             if status == "running":
                 raise
             # Or the run would look killed. The block that the file already has needs no new room.
-            summary.update(status="failed", error=(error or explain(trouble))[:_LONGEST_ERROR_IN_PLACE])
+            summary.update(status="failed", error=(error or explain(write_error))[:_LONGEST_ERROR_IN_PLACE])
             with self._summary_path.open("r+") as file:
                 json.dump(summary, file)
                 file.truncate()
@@ -122,7 +123,9 @@ def with_output(summary: dict[str, Any] | None) -> dict[str, Any] | None:
 
 def last_run(folder: Path) -> dict[str, Any] | None:
     summary = stored.load(folder / "last-run.json", SCHEMA)
-    process = summary and summary.pop("process", None)
-    if summary and process and process_identity(process[0]) != process:
+    if not summary:
+        return summary
+    process = summary.pop("process", None)
+    if process and process_identity(process[0]) != process:
         summary.update(status="failed", error=f"{KILLED} Run `provision` again.")
-    return history.with_revision(summary) if summary and "revision" in summary else summary
+    return history.with_revision(summary) if "revision" in summary else summary

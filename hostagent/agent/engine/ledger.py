@@ -58,19 +58,30 @@ class Ledger:
     """
 
     def __init__(self, folder: Path, config: HostConfig, *, read_only: bool) -> None:
-        self._path, self._read_only, self._fstab = folder / "made.json", read_only, os.path.realpath("/etc/fstab")
+        self._path = folder / "made.json"
+        self._read_only = read_only
+        self._fstab = os.path.realpath("/etc/fstab")
         document: Mapping[str, Any] = {}
         with suppress(stored.Damaged):  # what is forgotten is never pruned
             document = stored.load(self._path, SCHEMA) or {}
         self._things: dict[str, Any] = document.get("things", {})
         self._configs: dict[str, Any] = document.get("configs", {})
-        self._own, self._is_dirty = self._recognise(config), False
-        self.looked, self.opened, self.read_as_text = set[str](), set[str](), set[str]()
-        self._parameters = ""
+        self._own = self._recognise(config)
+        self._is_dirty = False
+        self._ever_looked: set[str] = set()
+        self._live: set[str] = set()
+        self._unrun: set[str] = set()
+        self._failed_roles: set[str] = set()
+        self._begin_step("")
+
+    def _begin_step(self, parameters: str) -> None:
+        self._parameters = parameters
+        self.looked: set[str] = set()
+        self.opened: set[str] = set()
+        self.read_as_text: set[str] = set()
         self._marks_before: dict[str, str | None] = {}
         self._fstab_before: dict[str, str] | None = None
         self._mounted_before: set[str] | None = None
-        self._ever_looked, self._live, self._unrun, self._failed_roles = set[str](), set[str](), set[str](), set[str]()
 
     def _recognise(self, config: HostConfig) -> str:
         """Most are called hostagent.toml. One is the same if it is in the same place, or shares most of its steps."""
@@ -79,8 +90,10 @@ class Ledger:
 
         def likeness(key: str) -> float:
             other = self._configs[key]
-            if other["name"] != config.name or (source and source == other["source"]):
-                return 2 if other["name"] == config.name else 0
+            if other["name"] != config.name:
+                return 0
+            if source and source == other["source"]:
+                return 2
             if all(str(each).startswith("git:") for each in (source, other["source"])):
                 return 0
             return len(steps.intersection(other["steps"])) / (min(len(steps), len(other["steps"])) or 1)
@@ -98,28 +111,32 @@ class Ledger:
 
     def before_write(self, path: str) -> None:
         if path == self._fstab:
-            self._fstab_before = self._fstab_lines() if self._fstab_before is None else self._fstab_before
+            if self._fstab_before is None:
+                self._fstab_before = self._fstab_lines()
         elif path.startswith(_CONFIGURATION) and path not in self._marks_before:
             self._marks_before[path] = self._mark(path)
 
     def before_command(self, argv: str | Sequence[str]) -> None:
         """A role that goes through all of the host's units claims none of them."""
-        words = argv[1:] if "systemctl" in argv[:1] else ()
-        for name in (word for word in words if word.removesuffix(".service") in self._parameters):
-            self.looked.update(f"{UNITS}/{re.sub(r'@.*[.]', '@.', name)}{ending}" for ending in ("", ".service"))
+        if "systemctl" not in argv[:1]:
+            return
+        for word in argv[1:]:
+            if word.removesuffix(".service") in self._parameters:
+                unit = re.sub(r"@.*[.]", "@.", word)
+                self.looked |= {f"{UNITS}/{unit}", f"{UNITS}/{unit}.service"}
 
     def unrun(self, step: Step, *, failed: bool) -> None:
         """A step that is still there keeps what it made."""
         for inner in role_steps([step]):
             self._unrun.add(_as_written(inner))
-            self._failed_roles.update([inner["role"]] * failed)
+            if failed:
+                self._failed_roles.add(inner["role"])
 
     @contextmanager
     def watching(self, step: Step, subject: str, parameters: str) -> Iterator[None]:
-        self._parameters = parameters
-        self.looked, self.opened, self.read_as_text, self._marks_before = set(), set(), set(), {}
-        self._fstab_before = self._mounted_before = None
-        self._live.add(name := f"{step['role']} {subject[:300]}".strip())
+        self._begin_step(parameters)
+        name = f"{step['role']} {subject[:300]}".strip()
+        self._live.add(name)
         try:
             yield
             for path in self.opened - self._things.keys():
@@ -142,13 +159,14 @@ class Ledger:
             self._save()
 
     def _record_writes(self, maker: str) -> None:
-        if (lines := self._fstab_before) is not None:
+        if self._fstab_before is not None:
             now = self._fstab_lines()
-            self._marks_before |= {
-                thing: lines.get(thing) for thing in lines | now if lines.get(thing) != now.get(thing)
-            }
+            for thing in self._fstab_before | now:
+                if self._fstab_before.get(thing) != now.get(thing):
+                    self._marks_before[thing] = self._fstab_before.get(thing)
         for thing, old in self._marks_before.items():
-            new, record = self._mark(thing), self._things.get(thing)
+            new = self._mark(thing)
+            record = self._things.get(thing)
             # Someone's edit lives on in a file that a step only changed a line of.
             is_replaced = thing in self.opened and thing not in self.read_as_text
             if new is None:
@@ -163,46 +181,68 @@ class Ledger:
 
     def leftovers(self) -> list[Leftover]:
         """After a run through all the steps."""
-        found, kept_units = [], {}
+        kept_units = {}
         for thing, record in self._things.items():
-            is_kept = any(self._is_held(*claim) for claim in record["claims"].get(self._own, {}).items())
-            if is_kept and os.path.dirname(thing) == UNITS:
+            if self._held_claims(record) and os.path.dirname(thing) == UNITS:
                 kept_units[record["maker"]] = thing
+        found = []
         for thing, record in list(self._things.items()):
-            claims = record["claims"].get(self._own, {})
-            held = {name: written for name, written in claims.items() if self._is_held(name, written)}
-            if held or not claims:
+            claims = record["claims"].get(self._own)
+            if not claims:
+                continue
+            if held := self._held_claims(record):
                 self._is_dirty |= held != claims
-                record["claims"] |= {self._own: held} if held else {}
+                record["claims"][self._own] = held
             elif (mark := self._mark(thing)) is None:
-                self._is_dirty = bool(self._things.pop(thing))
+                del self._things[thing]
+                self._is_dirty = True
             else:
-                path, others = thing.removeprefix(_MOUNT), (key for key in record["claims"] if key != self._own)
-                is_used = path != thing and any(each.startswith(f"{path}/") for each in self._ever_looked)
-                about = mark != record["mark"], tuple(map(self._label, others)), "was_mounted" in record, is_used
-                found.append(Leftover(path, path != thing, frozenset(claims), *about, kept_units.get(record["maker"])))
+                found.append(self._leftover(thing, mark, kept_units))
         self._save()
         return found
+
+    def _leftover(self, thing: str, mark: str, kept_units: Mapping[str, str]) -> Leftover:
+        record = self._things[thing]
+        path = thing.removeprefix(_MOUNT)
+        is_mount = thing.startswith(_MOUNT)
+        return Leftover(
+            path=path,
+            is_mount=is_mount,
+            steps=frozenset(record["claims"][self._own]),
+            is_edited=mark != record["mark"],
+            others=tuple(self._label(key) for key in record["claims"] if key != self._own),
+            was_mounted="was_mounted" in record,
+            is_used=is_mount and any(each.startswith(f"{path}/") for each in self._ever_looked),
+            needed_by=kept_units.get(record["maker"]),
+        )
 
     def let_go(self) -> None:
         """After a prune: forget what is gone, and leave to other configurations what they keep."""
         for leftover in self.leftovers():
             if leftover.others:
-                del self._things[_MOUNT * leftover.is_mount + leftover.path]["claims"][self._own]
+                thing = _MOUNT + leftover.path if leftover.is_mount else leftover.path
+                del self._things[thing]["claims"][self._own]
                 self._is_dirty = True
         self._save()
 
     def remarks(self) -> Iterator[str]:
         """On what a user might take for this configuration's."""
         owners = {key for record in self._things.values() for key in record["claims"]} - {self._own}
-        for key in sorted(key for key in owners if self._configs[key]["name"] == self._description["name"]):
-            yield f"{self._label(key)} counts as another configuration, so what it made is not pruned"
+        for key in sorted(owners):
+            if self._configs[key]["name"] == self._description["name"]:
+                yield f"{self._label(key)} counts as another configuration, so what it made is not pruned"
         for path in sorted(map(str, Path(UNITS).glob("hostagent-*.*"))):
             if path not in self._things and path not in self._ever_looked and os.path.isfile(path):
                 yield f"no step of this run keeps {path}, but there is no record of who made it, so --prune leaves it"
 
-    def _is_held(self, name: str, written: str) -> bool:
-        return name in self._live or written in self._unrun or name.partition(" ")[0] in self._failed_roles
+    def _held_claims(self, record: Mapping[str, Any]) -> dict[str, str]:
+        """This configuration's claims whose steps are still there."""
+        held = {}
+        for name, written in record["claims"].get(self._own, {}).items():
+            role = name.partition(" ")[0]
+            if name in self._live or written in self._unrun or role in self._failed_roles:
+                held[name] = written
+        return held
 
     def _label(self, key: str) -> str:
         config = self._configs[key]
@@ -233,7 +273,8 @@ class Ledger:
 
     def _save(self) -> None:
         if self._is_dirty or self._configs.get(self._own, self._description) != self._description:
-            self._configs[self._own], self._is_dirty = self._description, False
+            self._configs[self._own] = self._description
+            self._is_dirty = False
             if not self._read_only:
                 with suppress(OSError):  # on a full disk, the step's own error matters more
                     document = {"schema": SCHEMA, "configs": self._configs, "things": self._things}

@@ -46,7 +46,8 @@ class HostOutcome:
                 (step or self).notes.append(event.text)
             case Change() if step:
                 step.changes.append(event.description)
-                step.diffs += [event.diff] if event.diff else []
+                if event.diff:
+                    step.diffs.append(event.diff)
             case StepEnded() if step:
                 step.status, step.seconds, step.error = event.status, event.seconds, event.error
             case Attachment():
@@ -58,24 +59,38 @@ class HostOutcome:
         """This run and the one before a reboot, as one. A step that changed stays so when it is later in order."""
         for name in self.steps.keys() & earlier.steps.keys():
             step, before = self.steps[name], earlier.steps[name]
-            step.changes, step.diffs = before.changes + step.changes, before.diffs + step.diffs
+            step.changes = before.changes + step.changes
+            step.diffs = before.diffs + step.diffs
             step.notes = list(dict.fromkeys(before.notes + step.notes))
             step.seconds = round(before.seconds + step.seconds, 3)
             if before.status == "changed" and step.status in ("ok", "skipped"):
                 step.status = "changed"
-        # What the host was when the run began is what counts.
-        first = {name: earlier.answers[name] for name in ("machine",) if name in earlier.answers}
-        self.steps, self.notes = earlier.steps | self.steps, earlier.notes + self.notes
-        self.answers, self.reboots = earlier.answers | self.answers | first, earlier.reboots + 1
-        self.status = "changed" if self.status == "ok" else self.status
+        self.steps = earlier.steps | self.steps
+        self.notes = earlier.notes + self.notes
+        self.answers = earlier.answers | self.answers
+        if "machine" in earlier.answers:  # what the host was when the run began is what counts
+            self.answers["machine"] = earlier.answers["machine"]
+        self.reboots = earlier.reboots + 1
+        if self.status == "ok":
+            self.status = "changed"
         return self
 
     def as_json(self) -> dict[str, Any]:
         """The host's entry in the JSON document."""
-        entry = {"host": self.host, "status": self.status, "seconds": round(self.seconds, 3), "error": self.error}
-        answers = {name: answer for name, answer in self.answers.items() if name not in entry}
-        steps = {"steps": list(map(vars, self.steps.values()))} if self.has_steps else {}
-        return entry | answers | steps | {"notes": self.notes} | ({"reboots": self.reboots} if self.reboots else {})
+        entry: dict[str, Any] = {
+            "host": self.host,
+            "status": self.status,
+            "seconds": round(self.seconds, 3),
+            "error": self.error,
+        }
+        for name, answer in self.answers.items():
+            entry.setdefault(name, answer)
+        if self.has_steps:
+            entry["steps"] = [vars(step) for step in self.steps.values()]
+        entry["notes"] = self.notes
+        if self.reboots:
+            entry["reboots"] = self.reboots
+        return entry
 
 
 @dataclass

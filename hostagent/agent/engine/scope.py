@@ -56,7 +56,7 @@ class Scope(NamedTuple):
             items = whole.render(step["each"])
         except Failure:
             # `when` may be there to guard the list itself.
-            if "item" not in str(step.get("when", "item")) and not whole.holds(step["when"]):
+            if "when" in step and "item" not in str(step["when"]) and not whole.holds(step["when"]):
                 return []
             raise
         if not isinstance(items, list):

@@ -51,6 +51,12 @@ class _Outcome:
     changed: bool = False
     skipped: bool = False
 
+    @property
+    def status(self) -> str:
+        if self.changed:
+            return "changed"
+        return "skipped" if self.skipped else "ok"
+
 
 class _Reported(Exception):
     """A step has failed and said so."""
@@ -58,7 +64,9 @@ class _Reported(Exception):
 
 class Engine:
     def __init__(self, run: Run) -> None:
-        self._run, self._events, self._mask = run, run.events, run.events.mask
+        self._run = run
+        self._events = run.events
+        self._mask = run.events.mask
         self._roles = RoleLoader(run.bundle / "roles")
         self._state = State(run.folder, read_only=not run.applying)
         self._secret_files = SecretFiles(self._state, self._mask, run.folder, read_only=not run.applying)
@@ -76,8 +84,9 @@ class Engine:
         secrets = Secrets(run.config, scope().render_text, self._mask, self._host.note)
         self._secret_files.secrets = secrets
         secrets.mask_files()
+        context = _Context(scope(secrets=secrets))
         try:
-            self._walk(run.config.steps, context := _Context(scope(secrets=secrets)))
+            self._walk(run.config.steps, context)
             if not (run.rebooting or run.selection):
                 self._see_to_leftovers(context)
         except _Reported as failure:
@@ -88,14 +97,16 @@ class Engine:
         self._secret_files.end_run()
         if not run.rebooting:  # or some watchers have not been met yet
             self._state.settle(self._watchers)
-            if not run.selection:
+            if run.selection:
+                for pattern in run.selection.unmatched():
+                    self._host.note(f"--only {pattern} names no step that this host runs")
+            else:
                 self._state.keep_claims(run.config.name, run.claims)
-            for pattern in run.selection.unmatched() if run.selection else ():
-                self._host.note(f"--only {pattern} names no step that this host runs")
         return events.RunEnded("changed" if run.changed else "ok")
 
     def _see_to_leftovers(self, context: _Context) -> None:
-        leftovers, run = self._ledger.leftovers(), self._run
+        run = self._run
+        leftovers = self._ledger.leftovers()
         if run.applying and not run.pruning:
             return
         for remark in self._ledger.remarks():
@@ -105,13 +116,13 @@ class Engine:
         if run.should_stop():
             raise _Reported("interrupted before pruning. Run again to do the rest.")
         # By name, so that startup scripts, which never prune, do not carry it.
-        role = importlib.import_module("hostagent.roles._support.prune").Prune(
-            leftovers=leftovers, removing=run.pruning
-        )
+        prune = importlib.import_module("hostagent.roles._support.prune")
+        role = prune.Prune(leftovers=leftovers, removing=run.pruning)
         if not run.pruning:
             list(role.changes(self._host))
             return
-        with self._reporting(step_id := self._unique("prune"), "prune", context) as outcome:
+        step_id = self._unique("prune")
+        with self._reporting(step_id, "prune", context) as outcome:
             with self._guard.guarding_step():
                 self._converge(role, step_id, step_id, context, outcome)
             self._ledger.let_go()
@@ -120,7 +131,9 @@ class Engine:
         for step in steps:
             if self._run.rebooting:
                 return
-            context = outer._replace(warn=step.get("on_failure", "warn" if outer.warn else "stop") == "warn")
+            context = outer
+            if "on_failure" in step:
+                context = context._replace(warn=step["on_failure"] == "warn")
             if step.get("watched"):
                 self._watchable.setdefault(step["id"], []).append(outer.includes)
                 context = context._replace(watched_as=(*outer.watched_as, _debt(outer.includes, step["id"])))
@@ -143,14 +156,12 @@ class Engine:
             return
         if self._run.should_stop():
             raise _Reported(f"interrupted before `{written_id(step)}`. Run again to do the rest.")
+        role = None
+        self._mask.used = False
         try:
-            role, self._mask.used = None, False
             wanted = context.scope.holds(step.get("when", True))
             if wanted and "role" in step:
-                role = build_role(self._roles.load(step["role"]), step["params"], context.scope, self._locator(step))
-                # A secret may also come by way of `item`, or of a captured variable.
-                self._mask.used |= self._mask.surely_in(repr(role))
-                self._refuse_secret_paths(role)
+                role = self._build_role(step, context.scope)
                 step_id = self._unique(rendered_id(step, self._mask(role.subject()), context.scope, context.suffix))
             elif wanted:
                 step_id = self._unique(written_id(step) + context.suffix)
@@ -171,7 +182,9 @@ class Engine:
         """None if --only or --skip leaves it out."""
         if not (selection := self._run.selection):
             return context
-        ids = [step_id, *([written_id(step)] if "id" in step or "steps" in step else [])]
+        ids = [step_id]
+        if "id" in step or "steps" in step:
+            ids.append(written_id(step))
         chosen = selection.names(selection.only, *ids) or context.chosen or not selection.only
         if selection.names(selection.skip, *ids):
             return None
@@ -188,9 +201,9 @@ class Engine:
         def refuse(name: str) -> str:
             raise Failure(f"`vars.{name}` is captured by a step that is left out.", "Run that step too, or give --var.")
 
-        for name in (inner["subject"] for inner in role_steps([step]) if inner["role"] == "capture"):
-            if name not in self._run.config.identity["overrides"]:
-                self._run.captured[name] = partial(refuse, name)
+        for inner in role_steps([step]):
+            if inner["role"] == "capture" and inner["subject"] not in self._run.config.identity["overrides"]:
+                self._run.captured[inner["subject"]] = partial(refuse, inner["subject"])
         self._report_unrun(step, context, None, step_id)
 
     def _report_unrun(self, step: Step, context: _Context, error: Exception | None, step_id: str | None = None) -> None:
@@ -210,7 +223,8 @@ class Engine:
         for name in watched:
             self._watchers.setdefault(name, set()).add(step_id)
         self._run.is_triggered = lambda: self._state.is_owed(step_id, watched)
-        self._run.scope, self._run.place = context.scope, step.get("place", "")
+        self._run.scope = context.scope
+        self._run.place = step.get("place", "")
         with self._reporting(step_id, step["role"], context) as outcome:
             self._secret_files.begin_step(step_id)
             with self._ledger.watching(step, self._mask(role.subject()), repr(role)), self._guard.guarding_step():
@@ -218,19 +232,25 @@ class Engine:
             self._state.pay(step_id, watched)
             self._secret_files.end_step()
 
-    def _refuse_secret_paths(self, role: Role) -> None:
-        for name, hint in parameters(type(role)).items() if self._mask.used else ():
-            if AbsolutePath in alternatives(hint) and self._mask.surely_in(str(getattr(role, name))):
-                raise Failure(f"`{name}` holds a secret, and every user can read a path.", "Take it out.")
+    def _build_role(self, step: Step, scope: Scope) -> Role:
+        role = build_role(self._roles.load(step["role"]), step["params"], scope, self._locator(step))
+        # A secret may also come by way of `item`, or of a captured variable.
+        self._mask.used |= self._mask.surely_in(repr(role))
+        if self._mask.used:
+            for name, hint in parameters(type(role)).items():
+                if AbsolutePath in alternatives(hint) and self._mask.surely_in(str(getattr(role, name))):
+                    raise Failure(f"`{name}` holds a secret, and every user can read a path.", "Take it out.")
+        return role
 
     def _debts_watched(self, step: Step, context: _Context) -> list[str]:
         """Where several steps have a watched id, those in the watcher's own include are meant."""
         debts = []
         for name in _watched_by(step):
             places = self._watchable.get(name, [])
-            depths = range(len(context.includes), -1, -1)
-            nearest = ([place for place in places if place[:depth] == context.includes[:depth]] for depth in depths)
-            debts += [_debt(place, name) for place in next(filter(None, nearest), [])]
+            for depth in range(len(context.includes), -1, -1):
+                if nearest := [place for place in places if place[:depth] == context.includes[:depth]]:
+                    debts += [_debt(place, name) for place in nearest]
+                    break
         return debts
 
     def _converge(self, role: Role, step_id: str, top_id: str, context: _Context, outcome: _Outcome) -> None:
@@ -248,9 +268,9 @@ class Engine:
         if is_leaf and outcome.changed and self._run.applying and not self._run.rebooting:
             self._confirm(role)
 
-    def _run_child(self, item: Role | Watched, parent_id: str, top_id: str, context: _Context) -> bool:
-        child = item.role if isinstance(item, Watched) else item
-        if isinstance(item, Watched):
+    def _run_child(self, child: Role | Watched, parent_id: str, top_id: str, context: _Context) -> bool:
+        if isinstance(child, Watched):
+            child = child.role
             context = context._replace(watched_as=(*context.watched_as, _own_debt(top_id)))
         name = snake_case(type(child))
         child_id = self._unique(f"{parent_id}/{label(name, self._mask(child.subject()))}")
@@ -285,7 +305,8 @@ class Engine:
 
     def _confirm(self, role: Role) -> None:
         """Ask the role once more, as if its watchers' debt were paid."""
-        is_triggered, self._run.is_triggered = self._run.is_triggered, lambda: False
+        is_triggered = self._run.is_triggered
+        self._run.is_triggered = lambda: False
         try:
             left = next((item for item in role.changes(self._host) if isinstance(item, Change)), None)
         finally:
@@ -296,7 +317,9 @@ class Engine:
 
     @contextmanager
     def _reporting(self, step_id: str, role: str, context: _Context) -> Iterator[_Outcome]:
-        outcome, began, outer_step = _Outcome(), time.monotonic(), self._events.step
+        outcome = _Outcome()
+        began = time.monotonic()
+        outer_step = self._events.step
         self._events.step = step_id
         self._events.emit(events.StepStarted(role))
 
@@ -304,15 +327,18 @@ class Engine:
             self._events.emit(events.StepEnded(status, round(time.monotonic() - began, 3), error))
             self._events.step = outer_step
 
+        failed = "warned" if context.warn else "failed"
         try:
             yield outcome
+        except _Reported:  # by a child
+            end(failed)
+            raise
         except Exception as error:
             if not (isinstance(error, Missing) and self._run.pending):
-                from_child = isinstance(error, _Reported)
-                end("warned" if context.warn else "failed", None if from_child else explain(error))
-                raise (error if from_child else _Reported(f"{step_id}: {explain(error)}")) from None
+                end(failed, explain(error))
+                raise _Reported(f"{step_id}: {explain(error)}") from None
             self._change(Change(f"depends on earlier steps: {error.cause}", lambda: None), context, outcome)
-        end("changed" if outcome.changed else "skipped" if outcome.skipped else "ok")
+        end(outcome.status)
 
     def _locator(self, step: Step) -> Callable[[str, Bundled], str]:
         def locate(path: str, kind: Bundled) -> str:
