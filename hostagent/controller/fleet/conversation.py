@@ -35,7 +35,9 @@ class Conversation:
         self._should_stop = should_stop
         self._noise: deque[str] = deque(maxlen=6)
         self._patience = _SILENT_SECONDS
-        self._started = self._sent_password = self._can_stop = False
+        self._started = False
+        self._sent_password = False
+        self._can_stop = False
 
     def events(self, job: Job, bundle: Bundle) -> Iterator[Event]:
         """Send the job, and yield its events up to `run-ended`."""
@@ -48,7 +50,8 @@ class Conversation:
                 self._noise.append(noise.strip()[:300])
             if not marked:
                 continue
-            event, self._patience = replies.read(payload), _SILENT_SECONDS
+            event = replies.read(payload)
+            self._patience = _SILENT_SECONDS
             match event:
                 case Hello():
                     self._started = True
@@ -76,11 +79,12 @@ class Conversation:
     def _lines(self) -> Iterator[str]:
         pending = bytearray()
         while (data := self._link.receive(0.2)) != b"":
-            if self._should_stop() and (self._can_stop or not self._started):
+            if self._should_stop():
                 if not self._started:
                     raise Skipped("interrupted before it was reached.")
-                self._can_stop = False
-                self._link.finish_sending()
+                if self._can_stop:
+                    self._can_stop = False
+                    self._link.finish_sending()
             if self._deadline and time.monotonic() > self._deadline:
                 raise TimeoutError
             if time.monotonic() - self._heard > self._patience and MARK.encode() not in (data or b""):
@@ -92,7 +96,9 @@ class Conversation:
             if not self._started and SUDO_PROMPT.encode() in pending:
                 pending = pending.replace(SUDO_PROMPT.encode(), b"")
                 self._answer_sudo()
-            *lines, pending = pending.split(b"\n") if b"\n" in data else [pending]
+            lines: list[bytearray] = []
+            if b"\n" in data:  # or a long line would be searched again for each piece
+                *lines, pending = pending.split(b"\n")
             if len(pending) > _LONGEST_EVENT:
                 raise Failure("the host sent a line of more than 16 MiB.", "Check its login scripts.")
             yield from (line.decode(errors="replace") for line in lines)

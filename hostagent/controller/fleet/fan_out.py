@@ -1,6 +1,5 @@
 """Work on many hosts at once: --parallel, --batch, --max-fail, --boot-wait and Ctrl-C, for every command."""
 
-import queue
 import random
 import threading
 import time
@@ -23,7 +22,8 @@ class FanOut:
         self.stopping = threading.Event()
         self._options = options
         self._keeps_places = options.draining and options.max_fail is None
-        self._failures: list[None] = []
+        self._failures = 0
+        self._counting = threading.Lock()
         # With batches, those that were known when this batch began.
         self._failures_before = 0
         self._crashes: list[Exception] = []
@@ -31,7 +31,7 @@ class FanOut:
     def run(self, works: Sequence[Callable[[], bool]], on_interrupt: Callable[[], None] | None = None) -> None:
         """A work gives False if its host failed. With `on_interrupt`, only a second Ctrl-C does not wait for them."""
         done = threading.Event()
-        self._start(lambda: self._dispatch(works), lambda _: done.set())
+        threading.Thread(target=self._dispatch, args=(works, done), daemon=True).start()
         try:
             done.wait()
         except KeyboardInterrupt:
@@ -48,43 +48,48 @@ class FanOut:
         allowed = self._options.max_fail
         if self.stopping.is_set():
             raise Skipped("interrupted before it was reached.")
-        if self._keeps_places and len(self._failures) >= self._options.parallel:
+        if self._keeps_places and self._failures >= self._options.parallel:
             raise Skipped("not started, because as many hosts are out as --parallel allows. --max-fail allows more.")
-        if allowed is not None and (self._failures_before if self._options.batch else len(self._failures)) > allowed:
+        failures = self._failures_before if self._options.batch else self._failures
+        if allowed is not None and failures > allowed:
             raise Skipped(f"not started, because more hosts failed than --max-fail {allowed} allows.")
 
-    def _start(self, work: Callable[[], bool], finally_: Callable[[bool], None]) -> None:
-        def guarded() -> None:
-            failed = False
-            try:
-                if failed := not work():
-                    self._failures.append(None)
-            except Exception as error:  # such as a closed standard output
-                self._crashes.append(error)
-                self.stopping.set()
-            finally:
-                finally_(failed)
+    def _dispatch(self, works: Sequence[Callable[[], bool]], done: threading.Event) -> None:
+        try:
+            size = self._options.batch or len(works) or 1
+            for first in range(0, len(works), size):
+                self._run_batch(works[first : first + size])
+        except Exception as error:
+            self._crash(error)
+        finally:
+            done.set()
 
-        threading.Thread(target=guarded, daemon=True).start()
+    def _run_batch(self, works: Sequence[Callable[[], bool]]) -> None:
+        self._failures_before = self._failures
+        threads = [threading.Thread(target=self._work, args=(work,), daemon=True) for work in works]
+        for thread in threads:
+            self.slots.take()
+            thread.start()
+        for thread in threads:
+            thread.join()
 
-    def _dispatch(self, works: Sequence[Callable[[], bool]]) -> bool:
-        ended: queue.SimpleQueue[None] = queue.SimpleQueue()
-
-        def release(failed: bool) -> None:
-            # The last place is given back all the same, so that the hosts that are left can be skipped.
-            if not (failed and self._keeps_places and len(self._failures) < self._options.parallel):
+    def _work(self, work: Callable[[], bool]) -> None:
+        keeps_place = False
+        try:
+            if not work():
+                with self._counting:
+                    self._failures += 1
+                    # The last place is given back all the same, so that the hosts that are left can be skipped.
+                    keeps_place = self._keeps_places and self._failures < self._options.parallel
+        except Exception as error:  # such as a closed standard output
+            self._crash(error)
+        finally:
+            if not keeps_place:
                 self.slots.give_back()
-            ended.put(None)
 
-        size = self._options.batch or len(works) or 1
-        for first in range(0, len(works), size):
-            batch, self._failures_before = works[first : first + size], len(self._failures)
-            for work in batch:
-                self.slots.take()
-                self._start(work, release)
-            for _ in batch:
-                ended.get()
-        return True
+    def _crash(self, error: Exception) -> None:
+        self._crashes.append(error)
+        self.stopping.set()
 
 
 def next_pause(tries: int, deadline: float) -> float:
@@ -95,7 +100,8 @@ def next_pause(tries: int, deadline: float) -> float:
 
 def log_in(connect: Callable[[], T], boot_wait: int | None, default: float, wait: Callable[[float, str], None]) -> T:
     """Try until the host lets us in. `wait` gets the seconds to pause, and the reason."""
-    deadline, tries = time.monotonic() + (default if boot_wait is None else boot_wait), 0
+    deadline = time.monotonic() + (default if boot_wait is None else boot_wait)
+    tries = 0
     while True:
         try:
             return connect()
@@ -107,4 +113,5 @@ def log_in(connect: Callable[[], T], boot_wait: int | None, default: float, wait
                     raise failure.at(f"after waiting {boot_wait} s") from None
                 failure.fix += " If it is still booting, add --boot-wait 300."
                 raise
-            wait(next_pause(tries := tries + 1, deadline), failure.cause)
+            tries += 1
+            wait(next_pause(tries, deadline), failure.cause)

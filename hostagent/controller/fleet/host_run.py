@@ -37,11 +37,14 @@ class HostRun:
         self, route: Route, job: Job, fan_out: FanOut, bundle: Callable[[], Bundle], listener: Callable[[Event], None]
     ) -> None:
         self._route = replace(route, tell=lambda text: self.hear(Note(text)))
-        self._options, self._is_remote = route.options, bool(route.target.address)
+        self._options = route.options
+        self._is_remote = bool(route.target.address)
         # sudo would drop the proxy settings.
         environment = {} if self._is_remote else inherited_environment()
         self._job = replace(job, by=_who(), over_ssh=self._is_remote, environment=environment)
-        self._fan_out, self._bundle, self._listener = fan_out, bundle, listener
+        self._fan_out = fan_out
+        self._bundle = bundle
+        self._listener = listener
         self._outcome = job.blank_outcome(route.target.name)
         self._before_reboot: HostOutcome | None = None
         self._began: float | None = None
@@ -57,9 +60,11 @@ class HostRun:
             self._converse(self._first_link())
             while self._is_rebooting():
                 self._follow_reboot()
+        except Unreachable as error:
+            self.hear(RunEnded("unreachable", explain(error)))
         except Exception as error:
             status = "skipped" if isinstance(error, Skipped) and not self._before_reboot else "failed"
-            self.hear(RunEnded("unreachable" if isinstance(error, Unreachable) else status, explain(error)))
+            self.hear(RunEnded(status, explain(error)))
         vars(self._route).pop("settings", None)  # a thousand hosts' would add up
         return self._whole(self._outcome)
 
@@ -89,13 +94,12 @@ class HostRun:
         return f"`{self._running_steps[0]}` was still running. The host finishes that step and starts no other."
 
     def _start_agent(self) -> Link:
-        return self._route.open(
-            launcher(
-                "required" if self._job.needs_root else "if-free",
-                install_python=isinstance(self._job, Provision),
-                more_pythons=[] if self._is_remote else [os.path.realpath(sys.executable)],
-            )
+        command = launcher(
+            "required" if self._job.needs_root else "if-free",
+            install_python=isinstance(self._job, Provision),
+            more_pythons=[] if self._is_remote else [os.path.realpath(sys.executable)],
         )
+        return self._route.open(command)
 
     def _first_link(self) -> Link:
         slots = self._fan_out.slots
@@ -142,13 +146,15 @@ class HostRun:
             )
             raise Failure(cause, "Find what asks for a reboot again after each boot.")
         self._before_reboot = self._whole(self._outcome)
-        self._outcome, self._running_steps = self._job.blank_outcome(self._outcome.host), []
+        self._outcome = self._job.blank_outcome(self._outcome.host)
+        self._running_steps = []
         self.hear(Note("waiting for the host to reboot"))
         # The slot stays taken, so that a configuration that hosts do not survive takes down only a few.
         self._converse(self._link_after_reboot(str(told["boot_id"]), self._options.boot_wait or _REBOOT_SECONDS))
 
     def _link_after_reboot(self, old_boot: str, seconds: int) -> Link:
-        deadline, tries = time.monotonic() + seconds, itertools.count(3)
+        deadline = time.monotonic() + seconds
+        tries = itertools.count(3)
         while True:
             if self._fan_out.stopping.wait(next_pause(next(tries), deadline)):
                 raise Failure("interrupted while the host reboots.", "Run again to do the rest.")
@@ -165,7 +171,8 @@ class HostRun:
                 raise last.at(f"not back {seconds} s after it was told to reboot")
 
     def _boot_id(self) -> str:
-        said, deadline = b"", time.monotonic() + 30
+        said = b""
+        deadline = time.monotonic() + 30
         with contextlib.closing(self._route.open(_ASK_BOOT_ID)) as link:
             while time.monotonic() < deadline and (data := link.receive(1)) != b"":
                 said = said[-4096:] + (data or b"")

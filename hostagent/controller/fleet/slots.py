@@ -27,7 +27,7 @@ class Slots:
         self._lending = lending
         connections = _most_connections(parallel + _MOST_SLOW_CONNECTIONS)
         self._working = threading.Semaphore(min(parallel, connections))
-        self._slow = threading.Semaphore(max(connections - parallel, 0) * lending)
+        self._slow = threading.Semaphore(max(connections - parallel, 0) if lending else 0)
 
     def take(self) -> None:
         self._working.acquire()
