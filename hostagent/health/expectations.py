@@ -3,17 +3,24 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any
 
 from hostagent.base.errors import Failure, failures_at, nearest
 from hostagent.base.values import AbsolutePath, ByteCount, convert, readable_bytes
+from hostagent.base.word import Word
 
 from .finding import Action, Code, Finding
 
 
+class Rule(Word):
+    EXACT = "exact"
+    LEAST = "least"
+    GLOB = "glob"
+
+
 @dataclass(frozen=True)
 class Key:
-    rule: Literal["exact", "least", "glob"]
+    rule: Rule
     # How a value reads.
     form: str
     fix: str
@@ -22,21 +29,27 @@ class Key:
     def shown(self, value: Any) -> str:
         return self.form.format(value) if self.form else readable_bytes(value)
 
+    def told(self, wanted: Any) -> str:
+        """How an expectation reads."""
+        if self.rule is Rule.GLOB:
+            return " or ".join(wanted)
+        return self.shown(wanted) if self.rule is Rule.LEAST else str(wanted)
+
 
 KEYS = {
-    "cpus": Key("exact", "{} CPUs", "Check the sockets, and SMT in the firmware."),
-    "cpu_model": Key("glob", "{}", "Check what was delivered."),
-    "memory": Key("least", "", "`dmidecode -t memory` shows the empty slot."),
-    "gpus": Key("exact", "{} GPUs", "See what `lspci -d 10de:` and `dmesg` say of the missing one."),
-    "gpu_model": Key("glob", "{}", "Check what was delivered."),
-    "driver": Key("glob", "driver {}", "Install the expected driver.", "none"),
-    "kernel": Key("glob", "kernel {}", "Install the expected kernel, and boot it.", "none"),
-    "pcie_width": Key("least", "x{}", "Reseat the card or its riser first."),
-    "nvlinks": Key("exact", "{} NVLinks", "`nvidia-smi nvlink --status` shows each.", "reset"),
-    "nvme": Key("exact", "{} NVMe drives", "Reseat the missing one first."),
-    "disk_model": Key("glob", "{}", "Check what was delivered."),
-    "infiniband": Key("exact", "{} active InfiniBand ports", "Check the cables and the subnet manager.", "none"),
-    "infiniband_rate": Key("least", "{} Gb/s", "Reseat or change the cable.", "none"),
+    "cpus": Key(Rule.EXACT, "{} CPUs", "Check the sockets, and SMT in the firmware."),
+    "cpu_model": Key(Rule.GLOB, "{}", "Check what was delivered."),
+    "memory": Key(Rule.LEAST, "", "`dmidecode -t memory` shows the empty slot."),
+    "gpus": Key(Rule.EXACT, "{} GPUs", "See what `lspci -d 10de:` and `dmesg` say of the missing one."),
+    "gpu_model": Key(Rule.GLOB, "{}", "Check what was delivered."),
+    "driver": Key(Rule.GLOB, "driver {}", "Install the expected driver.", "none"),
+    "kernel": Key(Rule.GLOB, "kernel {}", "Install the expected kernel, and boot it.", "none"),
+    "pcie_width": Key(Rule.LEAST, "x{}", "Reseat the card or its riser first."),
+    "nvlinks": Key(Rule.EXACT, "{} NVLinks", "`nvidia-smi nvlink --status` shows each.", "reset"),
+    "nvme": Key(Rule.EXACT, "{} NVMe drives", "Reseat the missing one first."),
+    "disk_model": Key(Rule.GLOB, "{}", "Check what was delivered."),
+    "infiniband": Key(Rule.EXACT, "{} active InfiniBand ports", "Check the cables and the subnet manager.", "none"),
+    "infiniband_rate": Key(Rule.LEAST, "{} Gb/s", "Reseat or change the cable.", "none"),
 }
 _OF_GPUS = ("gpu_model", "driver", "pcie_width", "nvlinks")
 
@@ -50,11 +63,17 @@ def parsed(written: object) -> dict[str, Any]:
 def _value(key: str, value: Any) -> Any:
     if key not in (*KEYS, "mounts"):
         raise Failure(f"`{key}` cannot be expected.", nearest(key, [*KEYS, "mounts"]))
-    hint: Any = int if key in KEYS and KEYS[key].rule != "glob" else list[str]
-    hint = {"mounts": list[AbsolutePath], "memory": ByteCount}.get(key, hint)
-    listed = [value] if hint == list[str] and not isinstance(value, list) else value
+    hint: Any = int
+    if key == "mounts":
+        hint = list[AbsolutePath]
+    elif key == "memory":
+        hint = ByteCount
+    elif KEYS[key].rule is Rule.GLOB:
+        hint = list[str]
+        if not isinstance(value, list):
+            value = [value]
     with failures_at(f"`{key}`"):
-        value = convert(listed, hint, loose=True)
+        value = convert(value, hint, loose=True)
     if key == "memory" and value < 1 << 20:
         raise Failure(f"`memory` is {value} bytes.", 'Give its unit, as in "512G".')
     if hint is int and value < 0:
@@ -69,9 +88,9 @@ def parts_of(found: Any) -> dict[str, Any]:
 def meets(key: str, value: Any, wanted: Any) -> bool:
     if key == "memory":  # less what the kernel keeps, which on a large host is less than one DIMM
         return bool(value >= wanted - min(wanted * 0.06, wanted * 0.02 + (2 << 30)))
-    if KEYS[key].rule == "glob":
+    if KEYS[key].rule is Rule.GLOB:
         return any(value == glob or fnmatchcase(value.lower(), glob.lower()) for glob in wanted)
-    return bool(value >= wanted if KEYS[key].rule == "least" else value == wanted)
+    return bool(value >= wanted if KEYS[key].rule is Rule.LEAST else value == wanted)
 
 
 def described(key: str, part: str, value: Any) -> str:
@@ -82,8 +101,9 @@ def judge(expect: Mapping[str, Any], found: Mapping[str, Any]) -> Iterator[Findi
     for key, wanted in expect.items():
         if key not in KEYS:
             continue
-        about, parts = KEYS[key], parts_of(found.get(key, {}))
-        told = " or ".join(wanted) if about.rule == "glob" else about.shown(wanted) if about.rule == "least" else wanted
+        about = KEYS[key]
+        parts = parts_of(found.get(key, {}))
+        told = about.told(wanted)
         if (key in _OF_GPUS and found.get("gpus") == 0) or (key == "gpus" and wanted and found.get("driver") == "none"):
             yield Finding(key, "fail", f"no GPU answers, expected {told}", "`hostagent doctor` gives the fix.")
         elif key == "pcie_width" and (idle := _narrow_while_idle(found, wanted)):
@@ -94,11 +114,11 @@ def judge(expect: Mapping[str, Any], found: Mapping[str, Any]) -> Iterator[Findi
         elif not parts:
             yield Finding(key, "unknown", "it could not be read")
         elif wrong := [described(key, *part) for part in parts.items() if not meets(key, part[1], wanted)]:
-            surplus = about.rule == "exact" and min(parts.values()) > wanted
-            fault = Finding(
-                key, "fail", f"{', '.join(wrong)}, expected {told}", about.fix, about.action, Code.UNEXPECTED
-            )
-            yield replace(fault, fix="Mend `expect`, if the host is right.", action="none") if surplus else fault
+            detail = f"{', '.join(wrong)}, expected {told}"
+            if about.rule is Rule.EXACT and min(parts.values()) > wanted:
+                yield Finding(key, "fail", detail, "Mend `expect`, if the host is right.", "none", Code.UNEXPECTED)
+            else:
+                yield Finding(key, "fail", detail, about.fix, about.action, Code.UNEXPECTED)
         else:
             yield Finding(key, "ok", ", ".join(dict.fromkeys(map(about.shown, parts.values()))))
 
@@ -111,7 +131,9 @@ def _narrow_while_idle(found: Mapping[str, Any], wanted: int) -> str:
 def with_losses(findings: list[Finding], most: dict[str, int], found: Mapping[str, Any]) -> list[Finding]:
     """Against the host's own past, which `most` holds. Alone that only warns: a part may be taken out on purpose."""
     judged = {finding.name for finding in findings}
-    for key in filter(found.__contains__, ("cpus", "memory", "gpus", "nvme", "infiniband")):
+    for key in "cpus", "memory", "gpus", "nvme", "infiniband":
+        if key not in found:
+            continue
         most[key] = max(most.get(key, 0), found[key])
         if meets(key, found[key], most[key]):
             continue

@@ -16,10 +16,13 @@ def label(measurement: Measurement) -> str:
 
 def slow(measurement: Measurement, beside: str) -> Finding:
     detail = f"{label(measurement)} reached {figure(measurement.value)} {measurement.unit}, {beside}".strip()
-    part = "disk" if measurement.probe == STORAGE else "GPU" if measurement.subject.startswith("GPU") else "part"
-    return Finding(
-        measurement.name, "fail", detail, f"Check that {part}'s slot and cooling first.", "replace", Code.SLOW
-    )
+    part = "part"
+    if measurement.probe == STORAGE:
+        part = "disk"
+    elif measurement.subject.startswith("GPU"):
+        part = "GPU"
+    fix = f"Check that {part}'s slot and cooling first."
+    return Finding(measurement.name, "fail", detail, fix, "replace", Code.SLOW)
 
 
 def unconfirmed(name: str, detail: str) -> Finding:
@@ -38,7 +41,8 @@ def judge(
     past: Callable[[], Sequence[Measurement]] = list,
 ) -> list[Finding]:
     """`past` gives the runs before those two. It is called only for a figure that fails."""
-    findings, earlier = [], best_of(before)
+    findings = []
+    earlier = best_of(before)
     for name in dict.fromkeys([*(each.name for each in newest), *floors]):
         own = [each for each in newest if each.name == name]
         faults = list(_faults(name, own, earlier, floors.get(name), past))
@@ -66,9 +70,8 @@ def _faults(
         if not each.value:
             yield Finding(name, "unknown", ": ".join(filter(None, (label(each), each.reason))))
         elif floor is not None and not each.meets(floor):
-            fault = slow(
-                each, f"{'below its floor' if each.better == 'higher' else 'above its limit'} of {figure(floor)}"
-            )
+            side = "below its floor" if each.better == "higher" else "above its limit"
+            fault = slow(each, f"{side} of {figure(floor)}")
             twice = key in before and before[key].value and not before[key].meets(floor)
             if not twice:
                 yield unconfirmed(name, fault.detail)

@@ -34,7 +34,9 @@ class Said:
 
 class _Child:
     def __init__(self, name: str, work: Work, seconds: float) -> None:
-        self.name, self.deadline, self.text = name, time.monotonic() + seconds, bytearray()
+        self.name = name
+        self.deadline = time.monotonic() + seconds
+        self.text = bytearray()
         self.pid, self.pipe = _start(work)
 
     def read(self) -> bool:
@@ -54,7 +56,9 @@ class _Child:
 
 def run_apart(works: Mapping[str, Work], seconds: float, at_once: int = 32) -> dict[str, Said]:
     """A few at a time, so that many checks do not starve each other. Each has `seconds` from its own start."""
-    said, waiting, running = {name: Said() for name in works}, deque(works), dict[int, _Child]()
+    said = {name: Said() for name in works}
+    waiting = deque(works)
+    running: dict[int, _Child] = {}
     try:
         while waiting or running:
             while waiting and len(running) < at_once:
@@ -74,7 +78,8 @@ def run_apart(works: Mapping[str, Work], seconds: float, at_once: int = 32) -> d
                 said[child.name] = Said(child.sent("value"), f"it gave no answer within {seconds:g} s", has_hung=True)
             _end(late)
             for child in *ended, *late:
-                os.close(running.pop(child.pipe).pipe)
+                del running[child.pipe]
+                os.close(child.pipe)
     finally:
         _end(list(running.values()))
     return said
@@ -125,9 +130,10 @@ def _end(children: list[_Child]) -> None:
     if not children:
         return
     groups = {child.name: child.groups() for child in children}
-    for group in (group for each in groups.values() for group in each):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, signal.SIGKILL)
+    for own in groups.values():
+        for group in own:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGKILL)
     time.sleep(_SECONDS_TO_DIE)
     left = processes.everyone()
     for name, own in groups.items():
@@ -140,8 +146,10 @@ def _end(children: list[_Child]) -> None:
 
 def _still_stuck(name: str) -> int | None:
     with contextlib.suppress(ValueError):
-        recorded = json.loads(read_line(_record_of(name)))
-        return next((int(each[0]) for each in recorded if each[2:] and process_identity(each[0]) == each), None)
+        for identity in json.loads(read_line(_record_of(name))):
+            was_alive = len(identity) > 2  # only a living process has a start time
+            if was_alive and process_identity(identity[0]) == identity:
+                return int(identity[0])
     return None
 
 

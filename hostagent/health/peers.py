@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from hostagent.base.values import figure
 from hostagent.bench.measurement import Measurement
 
-from .expectations import KEYS, described, parts_of
+from .expectations import KEYS, Rule, described, parts_of
 from .finding import Finding
 from .floors import label, slow
 from .verdict import Health
@@ -19,9 +19,12 @@ T = TypeVar("T")
 FEWEST = 3
 # A figure is slow below this share of its peers', and a tail long above this many times theirs. Both must also lie
 # this many deviations out, so that a noisy fleet raises no alarm.
-SLOW, LONG_TAIL, _DEVIATIONS = 0.75, 5, 5
+SLOW = 0.75
+LONG_TAIL = 5
+_DEVIATIONS = 5
 _MANY_ROWS = 20
-_MODELS, _SIZES = ("cpu_model", "gpu_model"), ("cpus", "memory", "gpus")
+_MODELS = ("cpu_model", "gpu_model")
+_SIZES = ("cpus", "memory", "gpus")
 
 
 def usual_values(key: str, healths: Collection[Health]) -> list[Any]:
@@ -30,9 +33,8 @@ def usual_values(key: str, healths: Collection[Health]) -> list[Any]:
     if key == "memory" and owned:
         middle = statistics.median_low(map(min, owned))
         owned = [{middle} if _is_same_memory(min(each), middle) else each for each in owned]
-    return sorted(
-        value for value, count in Counter(v for each in owned for v in each).items() if count > len(owned) / 2
-    )
+    counts = Counter(value for each in owned for value in each)
+    return sorted(value for value, count in counts.items() if count > len(owned) / 2)
 
 
 def _is_same_memory(one: int, other: int) -> bool:
@@ -41,24 +43,24 @@ def _is_same_memory(one: int, other: int) -> bool:
 
 def odd_hardware(healths: Mapping[str, Health]) -> dict[str, list[Finding]]:
     """A host fails if it has less than its twins. Any other difference may be meant, and only warns."""
-    usual = {key: usual_values(key, healths.values()) if len(healths) >= FEWEST else [] for key in KEYS}
-    odd = {
-        host: {key: parts for key in KEYS if usual[key] and (parts := _odd_parts(key, health, usual[key]))}
-        for host, health in healths.items()
-    }
-    sharing = Counter(_oddity(key, parts) for own in odd.values() for key, parts in own.items())
     findings: dict[str, list[Finding]] = {host: [] for host in healths}
+    if len(healths) < FEWEST:
+        return findings
+    usual = {key: usual_values(key, healths.values()) for key in KEYS}
+    odd = {host: _odd_parts(health, usual) for host, health in healths.items()}
+    sharing = Counter(_oddity(key, parts) for own in odd.values() for key, parts in own.items())
     for host, own in odd.items():
         is_a_twin = own.keys().isdisjoint(_MODELS) and len(own.keys() & _SIZES) < 2
         for key, parts in own.items():
-            alike = sharing[_oddity(key, parts)]
-            lacks = KEYS[key].rule != "glob" and min(parts.values()) < min(usual[key])
-            has = ", ".join(described(key, *part) for part in parts.items())
-            detail = f"{has}, where most hosts have {' and '.join(map(KEYS[key].shown, usual[key]))}"
-            is_fault = lacks and is_a_twin and (alike < FEWEST or alike < len(healths) / 4)
             about = KEYS[key]
-            fault = Finding(key, "fail", detail, about.fix, about.action)
-            findings[host].append(fault if is_fault else Finding(key, "warn", detail, "Set `expect` to settle it."))
+            is_rare = sharing[_oddity(key, parts)] < max(FEWEST, len(healths) / 4)
+            lacks = about.rule is not Rule.GLOB and min(parts.values()) < min(usual[key])
+            has = ", ".join(described(key, *part) for part in parts.items())
+            detail = f"{has}, where most hosts have {' and '.join(map(about.shown, usual[key]))}"
+            if lacks and is_a_twin and is_rare:
+                findings[host].append(Finding(key, "fail", detail, about.fix, about.action))
+            else:
+                findings[host].append(Finding(key, "warn", detail, "Set `expect` to settle it."))
     return findings
 
 
@@ -69,8 +71,11 @@ def worn_gpus(healths: Mapping[str, Health]) -> dict[str, list[Finding]]:
         by_model: dict[str, list[tuple[str, str, int]]] = {}
         for host, health in healths.items():
             for gpu, value in health.found.get(key, {}).items():
-                by_model.setdefault(health.found.get("gpu_model", {}).get(gpu), []).append((host, gpu, value))
-        for pool in (pool for pool in by_model.values() if len(pool) >= FEWEST):
+                model = health.found.get("gpu_model", {}).get(gpu)
+                by_model.setdefault(model, []).append((host, gpu, value))
+        for pool in by_model.values():
+            if len(pool) < FEWEST:
+                continue
             usual = statistics.median_high(value for _, _, value in pool)
             for host, gpu, value in pool:
                 if key == "pcie_generation" and value < usual:
@@ -86,21 +91,29 @@ def _oddity(key: str, parts: Mapping[str, Any]) -> tuple[Any, ...]:
     return (key, parts[""] >> 31) if key == "memory" else (key, *set(parts.values()))
 
 
-def _odd_parts(key: str, health: Health, usual: Sequence[Any]) -> dict[str, Any]:
-    def is_usual(value: Any) -> bool:
-        return _is_same_memory(value, usual[0]) if key == "memory" else value in usual
-
-    return {part: value for part, value in parts_of(health.found.get(key, {})).items() if not is_usual(value)}
+def _odd_parts(health: Health, usual: Mapping[str, Sequence[Any]]) -> dict[str, dict[str, Any]]:
+    """By key, the parts that differ from what most hosts have."""
+    odd: dict[str, dict[str, Any]] = {}
+    for key, values in usual.items():
+        if not values:
+            continue
+        for part, value in parts_of(health.found.get(key, {})).items():
+            is_usual = _is_same_memory(value, values[0]) if key == "memory" else value in values
+            if not is_usual:
+                odd.setdefault(key, {})[part] = value
+    return odd
 
 
 def pools(healths: Mapping[str, Health]) -> list[list[tuple[str, Measurement]]]:
     """The figures that should be alike, with their hosts."""
     found: dict[tuple[Any, ...], list[tuple[str, Measurement]]] = {}
     for host, health in healths.items():
-        for each in (each for each in health.figures if each.value):
-            models = parts_of(health.found.get("gpu_model", {}))
-            hardware = health.found.get("cpu_model"), models.get(each.subject) or models.get("GPU 0")
-            found.setdefault((*hardware, *series_of(each)), []).append((host, each))
+        models = parts_of(health.found.get("gpu_model", {}))
+        for each in health.figures:
+            if each.value:
+                gpu_model = models.get(each.subject) or models.get("GPU 0")
+                key = (health.found.get("cpu_model"), gpu_model, *series_of(each))
+                found.setdefault(key, []).append((host, each))
     return list(found.values())
 
 
@@ -127,8 +140,12 @@ def _p99(measurement: Measurement) -> float:
 
 def outliers(pool: Sequence[T], costs: Sequence[float], times: float) -> Iterator[tuple[T, float]]:
     """Those that cost far more than the usual, with the usual."""
-    if len(logs := list(map(math.log, costs))) >= FEWEST:
-        middle = statistics.median(logs)
-        deviation = 1.4826 * statistics.median(abs(each - middle) for each in logs)
-        limit = middle + max(math.log(times), _DEVIATIONS * deviation)
-        yield from ((member, math.exp(middle)) for member, cost in zip(pool, logs, strict=True) if cost > limit)
+    logs = [math.log(cost) for cost in costs]
+    if len(logs) < FEWEST:
+        return
+    middle = statistics.median(logs)
+    deviation = 1.4826 * statistics.median(abs(each - middle) for each in logs)
+    limit = middle + max(math.log(times), _DEVIATIONS * deviation)
+    for member, cost in zip(pool, logs, strict=True):
+        if cost > limit:
+            yield member, math.exp(middle)

@@ -41,13 +41,17 @@ def standings(settings: Settings, faults: Collection[str] = ()) -> Iterator[Stan
     if settings.measures:
         yield _standing(FULL_UNIT, settings.parameters(), settings.floor, settings.ignore, faults)
     if "benchmark" not in settings.ignore and (installed := Installed.load()):
-        asked, doubted = installed.request, [case.name for case in installed.request.cases()] + installed.request.probes
-        found = _standing(
-            service_run.UNIT, asked.parameters(), asked.floor, settings.ignore, doubted * ("benchmark" in faults)
-        )
-        named = [replace(each, name="benchmark", detail=f"{each.name}: {each.detail}") for each in found.findings]
-        fine = [Finding("benchmark", "ok", f"the run of {found.newest} passed")] if found.newest else []
-        yield replace(found, findings=[each for each in named if each.status != "ok"] or fine)
+        asked = installed.request
+        names = [case.name for case in asked.cases()] + asked.probes
+        doubted = names if "benchmark" in faults else []
+        found = _standing(service_run.UNIT, asked.parameters(), asked.floor, settings.ignore, doubted)
+        findings = []
+        for each in found.findings:
+            if each.status != "ok":
+                findings.append(replace(each, name="benchmark", detail=f"{each.name}: {each.detail}"))
+        if found.newest and not findings:
+            findings.append(Finding("benchmark", "ok", f"the run of {found.newest} passed"))
+        yield replace(found, findings=findings)
 
 
 def _own_runs(request: Mapping[str, Any]) -> Iterator[results.Document]:
@@ -65,15 +69,17 @@ def past_figures(request: Mapping[str, Any]) -> list[Measurement]:
 def _standing(
     unit: str, request: Mapping[str, Any], floors: Mapping[str, float], ignore: list[str], faults: Collection[str]
 ) -> Standing:
-    own = _own_runs(request)
-    if not (runs := list(islice(own, 2))):
-        unmeasured = [unconfirmed(name, "it has not been measured yet") for name in floors]
-        return Standing(unit, [each for each in unmeasured if each.name not in ignore])
-    before = measurements_in(runs[1]) if runs[1:] else []
-    findings = [
+    runs = list(islice(_own_runs(request), 2))
+    if not runs:
+        return Standing(
+            unit, [unconfirmed(name, "it has not been measured yet") for name in floors if name not in ignore]
+        )
+    before = measurements_in(runs[1]) if len(runs) > 1 else []
+    findings = []
+    for each in judge(measurements_in(runs[0]), before, floors, partial(past_figures, request)):
         # With no floor and no fault, nothing hangs on a figure.
-        replace(each, status="warn") if each.status == "unknown" and each.name not in (*floors, *faults) else each
-        for each in judge(measurements_in(runs[0]), before, floors, partial(past_figures, request))
-        if each.name not in ignore
-    ]
+        if each.status == "unknown" and each.name not in (*floors, *faults):
+            each = replace(each, status="warn")
+        if each.name not in ignore:
+            findings.append(each)
     return Standing(unit, findings, runs[0]["started"])
