@@ -11,7 +11,7 @@ from hostagent.agent.jobs import Collect
 from hostagent.agent.jobs.collect import LARGEST, fingerprint
 from hostagent.base.errors import Failure
 from hostagent.bench import standing
-from hostagent.health import status
+from hostagent.health.gate import status
 from hostagent.system import stored
 from hostagent.system.files import Files
 

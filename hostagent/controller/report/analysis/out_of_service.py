@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hostagent.base.errors import Failure
 from hostagent.bench.measurement import as_text
-from hostagent.health import status
+from hostagent.health.gate import status
 from hostagent.system import stored
 
 from .history import Fleet

@@ -3,8 +3,8 @@
 import time
 
 from hostagent.bench.measurement import as_text
-from hostagent.health import status
 from hostagent.health.finding import Finding as Check
+from hostagent.health.gate import status
 from hostagent.health.verdict import Health
 from hostagent.system import stored
 
