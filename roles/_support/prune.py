@@ -129,7 +129,7 @@ def _remove(host: Host, leftovers: Iterable[Leftover]) -> None:
     for each in leftovers:
         host.files.remove(each.path)
         folder = os.path.dirname(each.path)
-        if folder.startswith(f"{UNITS}/hostagent-") and not os.listdir(folder):
+        if folder.startswith(f"{UNITS}/hostagent-") and os.path.isdir(folder) and not os.listdir(folder):
             host.files.remove(folder)
 
 

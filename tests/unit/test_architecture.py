@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import importlib
 import subprocess
 import sys
 
@@ -23,6 +24,13 @@ def test_no_modules_import_each_other_in_a_circle():
     }
     graph = {name: (imports[name] & files.keys()) - {name} for name in files}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(files)
+
+
+def test_every_module_can_be_imported():
+    """mypy lets a missing module pass, since `hostagent` has a `__getattr__`."""
+    for name in package_files():
+        if name.startswith("hostagent/") and name.endswith(".py") and not name.endswith(("__main__.py", "fast.py")):
+            importlib.import_module(name.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
 
 
 def test_what_runs_on_a_host_imports_only_what_travels_with_it():

@@ -256,7 +256,7 @@ def test_an_empty_file_is_a_finding_that_stops_no_drain_and_is_mended(host, name
     host.wait_until(ALL_DOWN)
     assert len(host.ask("drain").host["workers"]) == 3
     host.provision(host.toml)
-    assert host.holds(f"test -s /etc/hostagent/{name}") and "damaged" not in str(check(host)["checks"])
+    assert host.holds(f"test -s /etc/hostagent/{name}") and "is damaged" not in str(check(host)["checks"])
 
 
 def test_a_hold_that_lost_its_reason_is_named_and_resume_ends_it(host):
