@@ -13,6 +13,6 @@ if __name__ == "__main__":
     with open(f"{bundle}/hostagent/base/store.py", "rb") as file:
         exec(file.read(), store)  # not imported, since no bytecode is to be trusted before this has run
     store["import_from"](bundle)
-    from .unattended import main
+    from hostagent.boot.unattended import main
 
     sys.exit(main(json.loads(sys.argv[1]), bundle))

@@ -17,7 +17,7 @@ from ..engine.events import Progress, RunEnded
 from . import Drain, Session
 
 # A worker with no job has stopped by then.
-_SECONDS_BEFORE_TELLING = 2
+_SECONDS_BEFORE_TELLING = 4
 
 
 def run(job: Drain, session: Session) -> RunEnded:

@@ -275,7 +275,7 @@ def test_a_damaged_record_or_last_run_leaves_no_metric_that_says_fit(host):
 
 def test_an_idle_runner_that_ignores_its_signal_is_killed_after_a_while(host):
     stop = "/etc/hostagent/workers/stop.py"
-    host.sh(f"sed -i 's/^_SECONDS_TO_EXIT = 90/_SECONDS_TO_EXIT = 2/' {stop}")
+    host.sh(f"sed -i 's/^_SECONDS_TO_EXIT = 90/_SECONDS_TO_EXIT = 6/' {stop}")
     host.sh("kill -STOP $(systemctl show -P MainPID gitlab)")
     assert "waiting for gitlab" in cli.hostagent("drain", *host.flags()).stdout and host.holds(ALL_DOWN)
     host.provision(host.toml)

@@ -97,7 +97,7 @@ def test_faults_take_out_no_more_than_half_of_the_cluster(node):
     check(node)
     assert state(node).startswith("drained|hostagent: xid")
     node.ask("resume", "--mended", code=2)
-    node.sh("rm /dev/kmsg; scontrol update nodename=n1 state=resume")
+    node.sh("rm /dev/kmsg; scontrol update nodename=n1 state=undrain")
     node.sh("scontrol update nodename=n3 state=drain reason=fans")
     check(node)
     assert state(node).startswith("drained|hostagent: scratch")
