@@ -3,13 +3,15 @@
 import base64
 import re
 from collections.abc import Mapping
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 from urllib.parse import quote, unquote, urlsplit
 
 from hostagent.base.errors import Failure
 from hostagent.base.registry import Registry, name_of
 from hostagent.base.retry import retry
-from hostagent.base.web import Body, request
+
+if TYPE_CHECKING:  # TLS and HTTP are slow to import, and most runs make no request
+    from hostagent.base.web import Body
 
 _KEPT_IN_URLS = "%/:=&?~#+!$,;'@()*[]"
 
@@ -54,7 +56,7 @@ class Cloud:
         """This machine's tags or attributes. Only those whose names start with `prefix` are needed."""
         return {}
 
-    def open_object(self, bucket: str, name: str) -> Body:
+    def open_object(self, bucket: str, name: str) -> "Body":
         """Anything with `read(size)`, for a `with` block."""
         raise NotImplementedError
 
@@ -112,8 +114,10 @@ def is_address(url: str) -> bool:
     return bool(re.fullmatch(r"https?://[^/\s]+(/.*)?", url) or object_store(url))
 
 
-def open_url(url: str) -> Body:
+def open_url(url: str) -> "Body":
     """One try to read over HTTP, or from a bucket with the host's own identity."""
+    from hostagent.base.web import request
+
     parts, headers = urlsplit(url), {}
     if parts.scheme not in ("http", "https"):
         if not (cloud := object_store(url)):

@@ -3,7 +3,6 @@
 from hostagent.base.errors import Failure
 from hostagent.base.retry import Transient
 from hostagent.base.sysfs import read_line
-from hostagent.base.web import Refused, request
 
 ADDRESS = "169.254.169.254"
 
@@ -22,6 +21,8 @@ def dmi(name: str) -> str:
 
 def ask(method: str, url: str, headers: dict[str, str], value: str | None = None) -> str | None:
     """None if there is no such entry."""
+    from hostagent.base.web import Refused, request
+
     try:
         with request(url, headers, method=method, data=None if value is None else value.encode(), direct=True) as body:
             return body.read().decode(errors="replace")

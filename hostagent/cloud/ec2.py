@@ -2,14 +2,16 @@
 
 import json
 import os
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from hostagent.base.errors import Failure
 from hostagent.base.retry import Transient
-from hostagent.base.web import Body, Refused, request
 
 from . import Cloud, _metadata, this_cloud
-from ._signature import sign
+
+if TYPE_CHECKING:
+    from hostagent.base.web import Body
 
 _ENDPOINT, _DISABLED = "AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_EC2_METADATA_DISABLED"
 
@@ -48,7 +50,11 @@ class Ec2(Cloud):
             f'Content-Disposition: attachment; filename="hostagent.sh"\n\n{script}\n--==hostagent==--\n'
         )
 
-    def open_object(self, bucket: str, name: str, region: str = "") -> Body:
+    def open_object(self, bucket: str, name: str, region: str = "") -> "Body":
+        from hostagent.base.web import Refused, request
+
+        from ._signature import sign
+
         keys, here = self._credentials(), region or self._region()
         url = f"{_endpoint('s3', here)}/{bucket}/{quote(name)}"
         try:
@@ -61,6 +67,10 @@ class Ec2(Cloud):
             raise
 
     def secret(self, name: str) -> bytes:
+        from hostagent.base.web import Refused, request
+
+        from ._signature import sign
+
         if not (keys := self._credentials()):
             raise Failure("this host has no AWS identity.", "Give the instance a role that allows ssm:GetParameter.")
         region = name.split(":")[3] if name.startswith("arn:") and name.count(":") > 4 else self._region()

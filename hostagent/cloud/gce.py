@@ -3,13 +3,16 @@
 import base64
 import json
 import os
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from hostagent.base.errors import Failure
 from hostagent.base.retry import Transient
-from hostagent.base.web import Body, Refused, request
 
 from . import Cloud, _metadata, this_cloud
+
+if TYPE_CHECKING:
+    from hostagent.base.web import Body
 
 
 class Gce(Cloud):
@@ -44,7 +47,7 @@ class Gce(Cloud):
             failure.fix = "They need enable-guest-attributes=TRUE."
             raise failure.at("no guest attribute was written") from None
 
-    def open_object(self, bucket: str, name: str) -> Body:
+    def open_object(self, bucket: str, name: str) -> "Body":
         server = os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
         url = f"{server.rstrip('/')}/storage/v1/b/{bucket}/o/{quote(name, safe='')}?alt=media"
         return self._open(url, f"gs://{bucket}/{name}", "roles/storage.objectViewer")
@@ -69,8 +72,10 @@ class Gce(Cloud):
         url = f"http://{os.environ.get('GCE_METADATA_HOST') or _metadata.ADDRESS}/computeMetadata/v1/{path}"
         return _metadata.ask("GET" if value is None else "PUT", url, {"Metadata-Flavor": "Google"}, value) or ""
 
-    def _open(self, url: str, label: str, permission: str) -> Body:
+    def _open(self, url: str, label: str, permission: str) -> "Body":
         """Without a service account the request is anonymous, which a public bucket accepts."""
+        from hostagent.base.web import Refused, request
+
         token = this_cloud() is self and self._ask("instance/service-accounts/default/token")
         headers = {"Authorization": f"Bearer {json.loads(token)['access_token']}"} if token else {}
         try:

@@ -4,12 +4,11 @@ import grp
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hostagent.base.errors import Failure, Missing
 from hostagent.base.retry import retry
 from hostagent.base.sysfs import CAP_SYS_ADMIN, boot_id, has_capability
-from hostagent.base.web import Body
 from hostagent.cloud import open_url
 from hostagent.system import commands, units
 from hostagent.system.facts import Facts
@@ -24,6 +23,10 @@ from .run import Run
 from .secrets.host_secrets import HostSecrets
 from .secrets.secret_files import SecretFiles
 from .state import State
+
+if TYPE_CHECKING:
+    from hostagent.base.web import Body
+
 
 T = TypeVar("T")
 
@@ -105,7 +108,7 @@ class Host:
             command, check=check, user=user, cwd=cwd, env=env, timeout=timeout, on_lines=on_lines, as_typed=as_typed
         )
 
-    def open_url(self, url: str) -> Body:
+    def open_url(self, url: str) -> "Body":
         """Start to read an http, https, gs or s3 address. Use it in `with`, inside `retry`."""
         return open_url(url)
 

@@ -1,12 +1,10 @@
-"""Templates in a configuration."""
+"""Templates in a configuration. Jinja is slow to import, and the commands that only look render none."""
 
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hostagent.base.values import Number
-
-from . import jinja
 
 _NUMBER = re.compile(r"\{\{ '([^']*)' \| _number \}\}")
 
@@ -47,6 +45,8 @@ def as_template(condition: str) -> str:
 
 def check_syntax(value: Any) -> set[str]:
     """Refuse bad templates anywhere in `value`, and return the variables that they name."""
+    from . import jinja
+
     named: set[str] = set()
     for text in filter(is_template, strings_in(value)):
         named |= jinja.variables_of(text)
@@ -55,4 +55,8 @@ def check_syntax(value: Any) -> set[str]:
 
 def render(text: str, names: Mapping[str, Any], *, typed: bool = True) -> Any:
     """Render one string. With `typed`, a string that is exactly one expression keeps that expression's type."""
-    return jinja.render(text, names, typed) if is_template(text) else text
+    if not is_template(text):
+        return text
+    from . import jinja
+
+    return jinja.render(text, names, typed)

@@ -6,7 +6,6 @@ from typing import Any
 
 from hostagent.agent.engine.step_ids import roles_in
 from hostagent.base.errors import failures_at
-from hostagent.health.full import full_level
 from hostagent.health.gate import record
 from hostagent.health.gate.checking import check_only
 from hostagent.health.gate.observe import Observer
@@ -29,7 +28,12 @@ def run(job: HealthCheck, session: Session) -> None:
     secret_files = _secret_files(job.config) if job.config else []
     # With other floors, the host's stored results are judged anew.
     quick = partial(check_only, settings, state, with_results=bool(own), secret_files=secret_files)
-    health = full_level(settings, quick, session.progress, state.memory) if job.level == "full" else quick()
+    if job.level == "full":
+        from hostagent.health.full import full_level  # it brings the whole benchmark
+
+        health = full_level(settings, quick, session.progress, state.memory)
+    else:
+        health = quick()
     health.workers = worker_rows(Observer(own), state)
     asked = {"expected": [*settings.expect, *settings.floor], "ignored": settings.ignore}
     session.attach("health", health.as_json() | asked)

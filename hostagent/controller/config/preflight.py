@@ -11,9 +11,6 @@ from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
-from jinja2 import StrictUndefined
-
-from hostagent.agent.engine import jinja
 from hostagent.agent.engine.host_config import HostConfig
 from hostagent.agent.engine.loader import RoleLoader, parameter_value
 from hostagent.agent.engine.scope import Scope, host_scope
@@ -169,6 +166,8 @@ class Preflight:
 
     def _add_template(self, folder: str, beside: str, found: Path, ansible: bool = False) -> str:
         """Check its syntax, and send what it may include. Names start at `beside`, the outermost template's folder."""
+        from hostagent.agent.engine import jinja
+
         if (key := (folder, beside, found, ansible)) in self._followed:
             return self.templates[found]
         self._followed.add(key)
@@ -264,6 +263,8 @@ def _count_runs(steps: Sequence[Step], outer: Scope, count: int) -> int:
 
 def possible_rounds(step: Step, outer: Scope, certain: bool) -> Iterator[tuple[Scope, bool]]:
     """Each scope of the step, and whether it is sure to run there."""
+    from jinja2 import StrictUndefined
+
     scopes: list[Scope] = []
     try:
         scopes = outer.rounds(step)

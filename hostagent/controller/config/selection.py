@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from hostagent.agent.engine import jinja
 from hostagent.agent.engine.host_config import HostConfig
 from hostagent.agent.engine.loader import RoleLoader, build_role, parameter_value
 from hostagent.agent.engine.role import Role
@@ -142,6 +141,8 @@ def _templates(each: _Round, configs: HostConfigs, roles: RoleLoader) -> list[st
     role, texts = roles.load(each.step["role"]), list[str]()
 
     def read(path: str, kind: Bundled) -> str:
+        from hostagent.agent.engine import jinja
+
         if kind.template:
             texts.append(text := configs.files[bundled_name(each.step["folder"], path)].read_text("utf-8-sig"))
             texts.extend("{{ vars." + name + " }}" for name in jinja.variables_of(text))  # Ansible's have no prefix
