@@ -34,7 +34,7 @@ def node(cluster):
 
 
 def state(node):
-    return node.sh("sinfo -h -n n1 -p batch -o '%T|%E'")
+    return node.sh("sinfo -h -n n1 -p batch -o '%T|%E'").replace("*", "")  # for a moment after each return
 
 
 def wait_for(node, word):
