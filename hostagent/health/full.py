@@ -38,7 +38,7 @@ def measure(settings: Settings, tell: Callable[[str], None], memory: dict[str, A
     runs = [_run_once(settings, tell, memory)]
     if any(each.code == Code.UNCONFIRMED for each in floors.judge(measurements_in(runs[0]), [], settings.floor)):
         runs.append(_run_once(settings, tell, memory))
-    if os.access(STATE, os.W_OK):  # looking leaves nothing on a host that was never provisioned
+    if os.access(STATE, os.W_OK):
         RESULTS.mkdir(exist_ok=True)
         for document in runs:
             tell(f"Saved as {results.save(document, RESULTS)}")

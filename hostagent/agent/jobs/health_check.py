@@ -1,11 +1,13 @@
 """Give a verdict, and change nothing."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from hostagent.agent.engine.step_ids import roles_in
 from hostagent.base.errors import failures_at
+from hostagent.base.paths import STATE
 from hostagent.health.gate import record
 from hostagent.health.gate.checking import check_only
 from hostagent.health.gate.observe import Observer
@@ -31,6 +33,8 @@ def run(job: HealthCheck, session: Session) -> None:
     if job.level == "full":
         from hostagent.health.full import full_level  # it brings the whole benchmark
 
+        if job.over_ssh and os.geteuid() == 0:  # so that `collect` finds the results, also on a new host
+            STATE.mkdir(exist_ok=True)
         health = full_level(settings, quick, session.progress, state.memory)
     else:
         health = quick()
