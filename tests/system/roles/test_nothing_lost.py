@@ -14,6 +14,7 @@ def test_no_role_locks_the_login_out(any_host):
     host.add_user("admin", sudo="NOPASSWD: ALL")
     keys, drop_in = "/home/admin/.ssh/authorized_keys", "/etc/ssh/sshd_config.d/00-new.conf"
     state = "find /etc/ssh /etc/sudoers* /home/admin -printf '%p %M %u\\n' -type f -exec sha1sum {} + | sort"
+    assert gets_in(host, "admin", "sudo -n true")  # sudo leaves a mark of its first use
     before = host.sh(state)
     for locking in (
         step("file", path=drop_in, content="NoSuchSetting yes\n"),
