@@ -59,18 +59,20 @@ def test_status_names_the_hosts_that_are_behind_and_history_says_how_they_got_th
     write(CONFIG, {"big.j2": "99"})
     assert behind() == ["bot-2"]
     assert "`bootstrap` keeps another revision" in run("provision", "--hosts", "bot-2", "--only", "note", code=1).stdout
+    run("provision", "--hosts", "bot-2", "--only", "note,bootstrap")
     assert behind() == ["bot-2"], "only a whole run counts"
     run("provision", "--hosts", "bot-2")
     hosts[1].sh("systemctl start hostagent-bootstrap; systemctl start hostagent-bootstrap")
     assert behind() == []
 
     runs = run("history", "--hosts", "bot-2", "--json").host["runs"]
-    assert [each["status"] for each in runs] == ["ok", "ok", "changed", "changed", "changed"]
+    assert [each["status"] for each in runs] == ["ok", "ok", "ok", "changed", "changed"]
     assert [each["config"]["commit"] for each in runs] == [second] * 4 + [first]
     assert runs[0]["by"] == "bootstrap" and runs[0]["config"] == runs[2]["config"] and runs[-1]["config"] == two
-    assert (runs[3]["only"], runs[3]["changes"]) == (["note"], [{"step": "note", "description": "update /etc/note"}])
+    assert runs[3]["only"] == ["note", "bootstrap"]
+    assert runs[3]["changes"][0] == {"step": "note", "description": "update /etc/note"}
     shown = run("history", "--hosts", "bot-2").stdout
-    assert "by bootstrap; and 1 more like it" in shown and f"(commit {second[:10]}) --only note, by " in shown
+    assert "by bootstrap; and 1 more like it" in shown and f"(commit {second[:10]}) --only note,bootstrap, by " in shown
 
     write(CONFIG + "misspelt = 1")
     unsure = run("status", "--hosts", "bot-1", "--json")
