@@ -88,12 +88,15 @@ def _words(texts: Iterable[str]) -> set[str]:
 def _listing(path: Path, project: Path) -> str:
     text = read_text(path) if path.is_file() else ""
     if _JSON.match(text) and '"_meta"' in text:
+        if "$REDACTED$" in text:
+            raise Failure("Ansible has masked the values from its vault in it.", "Name the inventory itself.")
         return text
     if text and path.read_bytes().startswith("\ufeff".encode()) and not re.search(r"(?m)^\s+(hosts|children):", text):
         raise Failure("it starts with a byte order mark, which Ansible misreads.", "Save it as UTF-8 without one.")
     # It splits an argument at commas, unless that names a file.
     places = f"--inventory={path.absolute()}", f"--playbook-dir={project.absolute()}"
-    done = vault.run_ansible("ansible-inventory", "--list", *places, **_STRICT)
+    # With no --output, Ansible 2.22 prints a mask in place of each value from its vault.
+    done = vault.run_ansible("ansible-inventory", "--list", "--output=/dev/stdout", *places, **_STRICT)
     if done.returncode:
         said = re.findall(r"(?m)^\[?(?:WARNING|ERROR)\W+(.*)", done.stderr) or done.stderr.splitlines()[-3:]
         reasons = "".join(f"\n{line[:400]}" for line in said)

@@ -195,3 +195,9 @@ def test_a_variable_from_the_vault_is_a_secret_like_any_other(write, tmp_path, m
 def test_an_ini_file_with_no_section(tmp_path, text, hosts):
     (tmp_path / "hosts.ini").write_bytes(text.encode())
     assert [each.name for each in HostFlags(hosts=f"@{tmp_path}/hosts.ini").targets(Inventory())] == hosts
+
+
+def test_a_saved_listing_whose_secrets_ansible_masked_is_refused(write):
+    listing = {"_meta": {"hostvars": {"a": {"token": "$REDACTED$"}}}, "web": {"hosts": ["a"]}}
+    with pytest.raises(Failure, match="has masked"):
+        Config(write(f'inventory = "i"\n{STEP}', {"i": json.dumps(listing)}))
