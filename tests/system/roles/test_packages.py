@@ -170,7 +170,8 @@ def test_plan_knows_of_an_upgrade_that_the_hosts_lists_lack_and_the_reboot_follo
     mirror.add("rude", "2.0", fields="Conflicts: sudo\n")
     before = host.sh(lists)
     assert host.plan(config, code=2).changes == ["upgrade alpha, kernel, kernel-2"] and host.sh(lists) == before
-    assert host.provision(step('upgrade = ["alpha", "held", "nowhere"]')).changes == ["upgrade alpha"]
+    assert "nowhere has no candidate" in host.refuses(step('upgrade = ["alpha", "nowhere"]'))
+    assert host.provision(step('upgrade = ["alpha", "held"]')).changes == ["upgrade alpha"]
     with host.following_reboots():
         assert host.provision(config).host["reboots"] == 1
     found = [version(host, name) for name in ("alpha", "held", "kernel", "kernel-2", "rude")]
