@@ -117,6 +117,7 @@ def test_a_check_runs_in_doctor_and_in_the_check_role_and_can_warn(host):
         "detail": "There is no licence.",
         "fix": "Copy one.",
         "action": "replace",
+        "code": "licence",
     }
     assert "There is no licence." in host.refuses(config)
     host.put("/etc/licence", "a week")
