@@ -92,7 +92,7 @@ def test_an_unfit_host_with_no_results_makes_the_exit_code_2(tmp_path):
     assert hostagent("report", tmp_path, "--html", tmp_path / "page.html").stdout.count("1 of 1 host is fit.") == 1
     write_verdict(tmp_path / "gpu-2", {"name": "gpus", "status": "fail", "detail": "7 GPUs, expected 8"})
     run = hostagent("report", tmp_path, "--json", "--csv", tmp_path / "all.csv", code=2)
-    assert run.json["states"] == {"unfit": ["gpu-2"], "flagged": [], "unknown": [], "fit": ["gpu-1"]}
+    assert run.json["states"] == {"unfit": ["gpu-2"], "flagged": [], "unknown": [], "out": [], "fit": ["gpu-1"]}
     assert [each["health"]["verdict"] for each in run.json["verdicts"]] == ["fit", "unfit"]
 
 

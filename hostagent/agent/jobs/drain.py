@@ -68,13 +68,22 @@ def wait_for_jobs(
             time_to_tell = float("inf")
         pause = min(pause * 1.1, 2)  # a thousand nodes may be asking one controller
         time.sleep(pause)
-    errors = [f"{each.name} is still building. It takes no new build, and stops when those end." for each in left]
+    errors: list[str] = []
+    workers.where(lambda worker: errors.append(_still_at_work(worker)), left)
     for worker in workers.where(lambda worker: worker not in left and worker.lost_work(), active):
         errors.append(f"{worker.name} {worker.lost_work()}")
     return left, errors
 
 
+def _still_at_work(worker: Worker) -> str:
+    if error := worker.error():
+        return f"{worker.name}: {error}."
+    return f"{worker.name} is still building. It takes no new build, and stops when those end."
+
+
 def _waiting_for(worker: Worker) -> str:
+    if error := worker.error():
+        return f"{worker.name}: {error}"
     return f"waiting for {worker.name} to finish {', '.join(worker.jobs()[:10]) or 'its work, or to exit'}"
 
 

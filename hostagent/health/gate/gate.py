@@ -67,7 +67,6 @@ class Gate:
             self.state, effects = decide(self.state, event, seen, policy_of(self.settings))
             self._save(before.placed)
             for effect in effects:
-                log.info("%s", effect)
                 self._apply(effect)
             if not effects and (self.state.placed, self.state.drained) == (before.placed, before.drained):
                 break
@@ -126,13 +125,16 @@ class Gate:
     def _apply(self, effect: Effect) -> None:
         match effect:
             case CloseGate():
+                log.info("No worker may start: %s", effect.reason)
                 Files().write(str(conditions.REASON), effect.reason)
                 conditions.MAY_WORK.unlink(missing_ok=True)
             case OpenGate():
                 conditions.MAY_WORK.touch()
             case DrainWorker(name, reason):
+                log.info("Draining %s: %s", name, reason)
                 self.workers.where(lambda worker: worker.drain(reason), self._named(name))
             case ResumeWorker(name):
+                log.info("Resuming %s.", name)
                 self.workers.where(lambda worker: worker.resume(), self._named(name))
                 self.resumed += self._named(name)
             case AdmitDaemons():
@@ -140,6 +142,7 @@ class Gate:
                 for daemon in self.observer.daemons:
                     _marks.start_if_marked(daemon.unit)
             case StartUnit():  # if it cannot start, its hold ends at the next step
+                log.info("The host is idle, so %s starts.", effect.unit)
                 commands.run(["systemctl", "start", "--no-block", "--", effect.unit], check=False)
 
     def _named(self, name: str) -> list[Worker]:

@@ -21,6 +21,8 @@ _SECONDS_TO_ANSWER_FROZEN = 3
 _SECONDS_TO_EXIT = 90
 # After this long with no job, a runner that never sleeps is taken to be idle.
 _SECONDS_OF_SPINNING = 10
+# A runner that has just started has not yet set its signals up.
+_SECONDS_TO_SET_UP = 2
 _PAUSE = 0.05
 _SHELLS = ("sh", "dash", "bash", "ash", "zsh", "ksh", "busybox")
 # These take a signal, and then kill their child.
@@ -49,8 +51,18 @@ class Process:
         if self.program in _IMPATIENT:
             return False
         if self.program in _SHELLS:
-            return bool(self.caught & bit)
+            return bool(self.caught & bit) and (not self._has_exit_trap() or self._script_traps(number))
         return bool((self.caught | self.blocked) & bit) or "sigtimedwait" in _read(f"/proc/{self.pid}/wchan")
+
+    def _has_exit_trap(self) -> bool:
+        """With one, bash catches every signal that would end it, even those that no script traps."""
+        return all(self.caught & 1 << number - 1 for number in (signal.SIGXFSZ, signal.SIGVTALRM))
+
+    def _script_traps(self, number: int) -> bool:
+        script = _read(f"/proc/{self.pid}/cmdline") + "\n" + _read(f"/proc/{self.pid}/fd/255")
+        name = signal.Signals(number).name.removeprefix("SIG")
+        action = r"""('[^']*'|"[^"]*"|[^\s;]+)"""
+        return bool(re.search(rf"(?i)\btrap +(-- +)?{action}( +\w+)*? +((SIG)?{name}|{number})\b", script))
 
     def threads(self) -> list[str]:
         with contextlib.suppress(OSError):
@@ -128,6 +140,11 @@ def killed_idle_mark(unit: str) -> Path:
     return Path(f"/run/hostagent/{unit}.killed-idle")
 
 
+def deaf_mark(unit: str) -> Path:
+    """Says that the unit's stop finds no process that handles the drain signal."""
+    return Path(f"/run/hostagent/{unit}.deaf")
+
+
 class Unit:
     """The unit that this process is in."""
 
@@ -136,22 +153,40 @@ class Unit:
         self._group = re.findall(r"(?m)^\d+:(?:name=systemd)?:(/.*\.service)", _read("/proc/self/cgroup"))[0]
         self._mark = killed_idle_mark(os.path.basename(self._group))
         self._idle_since = time.monotonic()
+        self._wrappers: list[Process] = []
 
     def stop(self) -> None:
         self._mark.unlink(missing_ok=True)
         self._wait_for_exit(self._tell_runner())
+        self._end_wrappers()
         while self._busy and not self._is_idle():  # a job may outlive its runner
             time.sleep(_PAUSE)
 
     def _tell_runner(self) -> list[Process]:
         """Gives the processes that will then exit."""
-        while runner := self._runner():
-            if told := self._send_drain_signal(runner):
-                return told
-            if self._signal_if_idle(signal.SIGTERM, runner, self._is_safe_to_end):
-                return runner
-            time.sleep(_PAUSE)
-        return []
+        deaf, began = deaf_mark(os.path.basename(self._group)), time.monotonic()
+        try:
+            while runner := self._runner():
+                if told := self._send_drain_signal(runner):
+                    return told
+                if self._signal_if_idle(signal.SIGTERM, runner, self._is_safe_to_end):
+                    return runner
+                if not (self._busy or deaf.exists()) and time.monotonic() - began > _SECONDS_TO_SET_UP:
+                    print("No process handles the drain signal, so it goes on taking jobs.", flush=True)
+                    deaf.parent.mkdir(exist_ok=True)
+                    deaf.touch()
+                time.sleep(_PAUSE)
+            return []
+        finally:
+            deaf.unlink(missing_ok=True)
+
+    def _end_wrappers(self) -> None:
+        """Only now, since an EXIT trap may remove what the job needed."""
+        for wrapper in self._wrappers:
+            wrapper.send(signal.SIGTERM)
+        for process in self._processes() if self._wrappers else ():  # su stops itself when its child stops
+            process.send(signal.SIGCONT)
+        self._wait_for_exit(self._wrappers)
 
     def _wait_for_exit(self, told: list[Process]) -> None:
         self._idle_since, pause = time.monotonic(), _PAUSE
@@ -205,7 +240,8 @@ class Unit:
             wrapper = by_pid.get(handler.parent)
             while wrapper:
                 if wrapper.program in _SHELLS and not wrapper.handles(signal.SIGTERM):
-                    wrapper.send(signal.SIGTERM)  # or its loop would start the runner again
+                    wrapper.send(signal.SIGSTOP)  # or its loop would start the runner again
+                    self._wrappers.append(wrapper)
                 wrapper = by_pid.get(wrapper.parent)
             handler.send(self._signal)
         # A script that passes the signal on may exit before its runner has.

@@ -6,7 +6,7 @@ from typing import Literal
 from hostagent.system import commands, processes, stored, units
 
 from . import Worker, _marks
-from ._stop import killed_idle_mark, pids_in
+from ._stop import deaf_mark, killed_idle_mark, pids_in
 
 _PROPERTIES = (
     "ActiveState,SubState,Job,Result,MainPID,ControlGroup,InvocationID,NRestarts,ActiveEnterTimestampMonotonic"
@@ -66,6 +66,8 @@ class UnitWorker(Worker):
 
     def error(self) -> str | None:
         live = self.live()
+        if live["ActiveState"] == "deactivating" and deaf_mark(self.unit).exists():
+            return "nothing in it handles its `drain_signal`, so it goes on taking jobs. Mend the step, or add `busy`"
         if self.reason() is not None or killed_idle_mark(self.unit).exists():
             return None
         if live["ActiveState"] == "failed":

@@ -53,12 +53,12 @@ def log(host, name):
     return host.sh(f"cat /jobs/{name}/log").split()
 
 
-def drain_beside_a_job(host, name):
+def drain_beside_a_job(host, name, then=()):
     begin_job(host, name)
     assert host.ask("drain", "--timeout", 1, code=1).host["workers"][0]["state"] == "draining"
     host.sh(f"touch /jobs/{name}/go")
     host.ask("drain", "--timeout", 60)
-    assert log(host, name) == ["started", "finished"] and not host.holds(f"systemctl is-active {name}")
+    assert log(host, name) == ["started", "finished", *then] and not host.holds(f"systemctl is-active {name}")
 
 
 @pytest.mark.parametrize(
@@ -69,12 +69,20 @@ def drain_beside_a_job(host, name):
         ("sh -c 'runner gitlab; true' | cat", {"drain_signal": "SIGQUIT"}),
         ("exec flock /run/lock/it runner buildkite", {"drain_signal": "SIGTERM"}),
         ("runner buildkite & trap 'kill $!' TERM; wait", {"drain_signal": "SIGTERM"}),
+        ("trap 'echo cleaned >>log' EXIT; runner buildkite", {"drain_signal": "SIGTERM"}),
+        ("trap 'true' EXIT; runner buildkite & trap 'kill $!' INT TERM; wait", {"drain_signal": "SIGTERM"}),
         ("runner github; true", {"busy": BUSY}),
         ("exec runner github", {"busy": "{ ps -o args= -p $HOSTAGENT_PIDS; seq 99999; } | grep -q Runner.Worker"}),
     ],
 )
 def test_the_job_finishes(shared, runner, start, worker):
-    drain_beside_a_job(shared, runner(start, **worker))
+    drain_beside_a_job(shared, runner(start, **worker), ["cleaned"] if "cleaned" in start else [])
+
+
+def test_a_signal_that_nothing_handles_is_named(shared, runner):
+    name = runner("runner buildkite; true", drain_signal="SIGUSR1")
+    assert "nothing in it handles" in shared.ask("drain", "--timeout", 8, code=1).host["error"]
+    shared.sh(f"systemctl kill -s KILL {name}")
 
 
 def test_the_steps_values_beat_an_override_and_one_that_beats_them_is_refused(shared, runner):

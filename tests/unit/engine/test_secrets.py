@@ -226,3 +226,10 @@ def test_what_a_filter_takes_out_of_a_secret_is_masked_too(write, tmp_path, outp
     own, heard = config.for_hosts([Target("here")]).by_host["here"], []
     ending = Engine(Run(own, tmp_path, tmp_path / "state", Events(heard.append), True)).run()
     assert "echo ***" in ending.error and "hunter2" not in repr([ending, heard])
+
+
+@pytest.mark.parametrize("user", ["", "a", "ab"])
+def test_a_secret_inside_a_longer_base64_text_is_masked(user):
+    (mask := Mask()).add(secret := "s3cr3t-Tok/en+9911xyz")
+    before, hidden, after = mask(base64.b64encode(f"{user}:{secret}@host".encode()).decode()).partition("***")
+    assert hidden and len(before) <= 8 and len(after) <= 12

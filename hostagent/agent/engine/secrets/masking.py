@@ -69,10 +69,20 @@ class Mask:
         return self(value) if isinstance(value, str) else value
 
 
+def _inside_base64(value: str) -> list[str]:
+    """As part of a longer text, such as `user:password`. What comes before it shifts it by up to two bytes."""
+    data, forms = value.encode(errors="replace"), []
+    for shift in range(3):
+        whole_groups = data[shift : len(data) - (len(data) - shift) % 3]
+        forms.append(base64.b64encode(whole_groups).decode())
+    return [form for form in forms if len(form) >= _DISTINCTIVE]
+
+
 def _forms(value: str) -> set[str]:
     """The value as programs commonly print it. Output comes a line at a time, so its lines count too."""
     return {
         value,
+        *_inside_base64(value),
         " ".join(value.split()),
         value.replace("'", "'\"'\"'"),
         repr(value)[1:-1],

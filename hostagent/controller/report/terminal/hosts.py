@@ -190,7 +190,8 @@ def show_status(terminal: Terminal, outcome: HostOutcome) -> None:
         verdict, phase = health["verdict"], str(health.get("phase", "")).replace("_", " ")
         terminal.say(f"Health: {verdict}, checked {health['checked']}", STATUS_COLOURS[verdict])
         if phase not in ("", "in service"):
-            terminal.say(f"Phase: {phase}", "yellow")
+            kinds = ", ".join(hold["kind"] for hold in health["holds"])
+            terminal.say(f"Phase: {phase}. Holds: {kinds or 'none'}", "yellow")
     for line, colour in _of_gate(outcome):
         terminal.say(line, colour)
     if outcome.answers["benchmark"]:
