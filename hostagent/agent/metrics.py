@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from hostagent.base.errors import Failure, explain
-from hostagent.base.paths import RESULTS, STATE
+from hostagent.base.paths import FULL_TIER, RESULTS, STATE
 from hostagent.base.version import __version__
 from hostagent.bench import standing
 from hostagent.bench.measurement import STORAGE, measurements_in
 from hostagent.bench.request import Installed, Request
 from hostagent.bench.standing import Standing
-from hostagent.health.gate import record
 from hostagent.system import stored
 from hostagent.system.files import Files
 
@@ -63,6 +62,14 @@ def _of_run(run: Document) -> Iterator[Sample]:
         yield "provision_last_run_success", {}, run["status"] != "failed"
         for status in "ok", "changed", "skipped", "warned", "failed":
             yield "provision_last_run_steps", {"status": status}, run["counts"].get(status, 0)
+
+
+def _of_the_gate() -> Iterator[Sample]:
+    if (FULL_TIER / "health").exists():  # or the run need not import it
+        from hostagent.health.gate import record
+
+        if health := record.load().last_check:
+            yield from _of_health(health.as_json())
 
 
 def _of_health(health: Document) -> Iterator[Sample]:
@@ -143,8 +150,7 @@ def write_metrics(complain: Callable[[str], None]) -> None:
         if run := last_run(STATE):
             samples += _of_run(run)
     with _complaining(complain):
-        if health := record.load().last_check:
-            samples += _of_health(health.as_json())
+        samples += _of_the_gate()
     with _complaining(complain):
         if installed := Installed.load():
             folder = Path(installed.metrics_dir or folder)

@@ -4,18 +4,23 @@ import re
 import sys
 
 import invoke
+from invoke.parser import Parser
 
 from hostagent.base.errors import nearest
 from hostagent.base.terminal import Terminal
 from hostagent.base.version import __version__
 
-from . import namespace
+from . import _collect
 from ._command import FAILED, Call, fail, leave
 
 _FLAG_HELP = (
     "Give a flag once, with several values as a,b. "
     "`hostagent --list` shows the commands, and `hostagent --help COMMAND` their flags."
 )
+
+
+# Of the commands that are run most.
+_MODULES = {"provision": "provision", "plan": "provision", "status": "status", "health": "health"}
 
 
 def _unknown_word(error: invoke.exceptions.ParseError) -> str | None:
@@ -28,7 +33,7 @@ def _unknown_word(error: invoke.exceptions.ParseError) -> str | None:
         return f"`{command}` does not take `{word}` there. {_FLAG_HELP}"
     if word.startswith("-"):
         return f"{word} is not a flag of hostagent itself. A command's flags come after its name."
-    return f"there is no command `{word}`. {nearest(word, namespace.task_names)}"
+    return f"there is no command `{word}`. {nearest(word, _collect().task_names)}"
 
 
 class _Program(invoke.Program):
@@ -48,8 +53,20 @@ class _Program(invoke.Program):
         super().update_config(merge)
 
 
+def _commands_for(words: list[str]) -> invoke.Collection:
+    """Loading every command is a fifth of a short run."""
+    if not words or words[0] not in _MODULES:
+        return _collect()
+    few = _collect(_MODULES[words[0]])
+    try:
+        Parser(few.to_contexts()).parse_argv(words)
+    except invoke.exceptions.ParseError:  # a second command, one of Invoke's own flags, or a mistake
+        return _collect()
+    return _collect(_MODULES[words[0]])  # a task gives its help texts only once
+
+
 def main() -> None:
-    program = _Program(name="hostagent", binary="hostagent", namespace=namespace, version=__version__)
+    program = _Program(name="hostagent", binary="hostagent", namespace=_commands_for(sys.argv[1:]), version=__version__)
     try:
         program.run([sys.argv[0], "--write-pyc", *sys.argv[1:]])  # start-up is most of a run that changes nothing
     except BrokenPipeError:

@@ -1,19 +1,15 @@
-"""Apply the steps, one run at a time, and keep a journal."""
+"""Apply the steps, one run at a time, and keep a journal.
+
+The gate is slow to import, and a run that changes nothing does not need it.
+"""
 
 import os
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 from hostagent.base.errors import Failure, explain
 from hostagent.base.paths import RUN, STATE
-from hostagent.health import holds
-from hostagent.health.gate import migration, record
-from hostagent.health.gate.events import TimePassed
-from hostagent.health.gate.gate import open_gate
-from hostagent.health.holds import HoldKind
-from hostagent.health.settings import Settings
-from hostagent.health.workers import Worker, Workers, _marks
-from hostagent.system import commands, stored, units
+from hostagent.system import commands, stored
 from hostagent.system.lock import run_lock
 
 from ..engine.applied import Applied
@@ -24,14 +20,10 @@ from ..engine.step_ids import Step, is_built_in, role_steps
 from ..metrics import write_metrics
 from . import Provision, Session
 from ._first_contact import first_contact
-from .drain import place_hold, wait_for_jobs
 from .plan import walk
 
 # Outside the agent's own unit or SSH session. The agent sends its last event, and exits, before the host goes down.
 _REBOOT_AFTER = "timeout 60 tail --pid={agent} --sleep-interval=0.1 --follow /dev/null; sleep 1; systemctl reboot"
-
-
-_TIMER = "hostagent-health.timer"
 
 
 def run(job: Provision, session: Session) -> RunEnded:
@@ -41,12 +33,15 @@ def run(job: Provision, session: Session) -> RunEnded:
         if job.selection:
             _refuse_what_bootstrap_would_undo(job)
         if any(RUN.glob("*.drained")):
-            with open_gate():  # it migrates an earlier release's drain, which the steps would undo
-                pass
+            from ._workers import keep_an_earlier_releases_drain
+
+            keep_an_earlier_releases_drain()
         ending = _run_with_journal(job, session)
         write_metrics(session.note)
-    if ending.status == "changed" and record.load().all_faults and units.systemd_is_running():
-        commands.run(["systemctl", "start", "--no-block", "hostagent-health.service"], check=False)  # it may be mended
+    if ending.status == "changed":
+        from ._workers import check_if_mended
+
+        check_if_mended()
     return ending
 
 
@@ -63,14 +58,20 @@ def _run_with_journal(job: Provision, session: Session) -> RunEnded:
         else:
             ending = walk(job, session)
         if journal.rebooting:
-            _finish_jobs(job, session)
+            from ._workers import finish_jobs
+
+            finish_jobs(job, session)
             _schedule_reboot()
         elif not (ending.error or job.selection):
             applied.finish(job.config)
-            _admit_workers(job)
-        if follows_a_reboot and not (journal.rebooting or ending.error) and Workers().all:
-            with open_gate() as gate:  # Slurm remembers the drain that the boot has ended
-                gate.handle(TimePassed())
+            if job.unattended or _bootstrap_steps(job):
+                from ._workers import admit
+
+                admit()
+        if follows_a_reboot and not (journal.rebooting or ending.error):
+            from ._workers import resume_after_reboot
+
+            resume_after_reboot()
     except Exception as failure:
         ending = RunEnded("failed", explain(failure))
     session.events.listeners.remove(journal)
@@ -89,28 +90,6 @@ def _last_run_rebooted() -> bool:
     return False
 
 
-def _finish_jobs(job: Provision, session: Session) -> None:
-    """Before a reboot. A shutdown waits for no Slurm job, and for a unit only half an hour."""
-    Settings.installed()  # for the host's own kinds of worker
-    workers = Workers()
-    if not (workers.all or workers.errors):
-        return
-    with ExitStack() as calling_off:
-        if migration.has_older_gate():  # it would resume the workers
-            commands.run(["systemctl", "stop", _TIMER])
-            calling_off.callback(units.start_soon, _TIMER)
-        workers, active = place_hold(HoldKind.BOOT, f"{holds.PROVISION_BY}{job.by}, which reboots the host")
-        left, _ = wait_for_jobs(session, workers, active, session.should_stop)
-        if left or workers.errors.keys() - {worker.name for worker in workers.all if _is_down(worker)}:
-            cause = " ".join(["the host was not rebooted, because a job may be running.", *workers.complaints()])
-            raise Failure(cause, "Its workers stay drained: run again, or run `hostagent resume`.")
-        calling_off.pop_all()
-
-
-def _is_down(worker: Worker) -> bool:
-    return bool(worker.unit) and units.is_down(units.show(worker.unit, "ActiveState"))
-
-
 def _about(job: Provision, record: dict[str, Any]) -> dict[str, Any]:
     """Of --var only the names, since everyone may read this."""
     return {
@@ -120,15 +99,6 @@ def _about(job: Provision, record: dict[str, Any]) -> dict[str, Any]:
         "var": sorted(job.config.identity.get("overrides", ())),
         **{flag: (job.selection or {}).get(flag) for flag in ("only", "skip")},
     }
-
-
-def _admit_workers(job: Provision) -> None:
-    """After the run that they wait for at a boot. Only its own step starts a Buildbot worker."""
-    if job.unattended or any(_bootstrap_steps(job)):
-        settings = Settings.installed() or Settings()
-        for worker in Workers().all + settings.awaited:
-            if worker.unit and not worker.is_called("buildbot"):
-                _marks.admit(worker.unit)
 
 
 def _bootstrap_steps(job: Provision) -> list[Step]:

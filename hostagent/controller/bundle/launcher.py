@@ -25,6 +25,7 @@ USABLE_PYTHON = (
 )
 _READ_STUB = (
     f"{USABLE_PYTHON}; print('{MARK}' + '{{\"event\": \"hello\"}}', flush=True); "
+    "import dataclasses, hashlib, json, pathlib, shutil, subprocess, typing; "  # while the job is on its way
     "exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline() or 0)))"
 )
 # The output goes to a variable: an apt that writes to a cut connection dies half-way.
