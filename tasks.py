@@ -68,7 +68,7 @@ def test(
     if quick:
         only = f"tests/unit {only}"
     flags = [*(["--slow"] if slow else []), *(["--require-hosts"] if require_hosts else [])]
-    _run("pytest", "--numprocesses=3", "--dist=loadgroup", *flags, *shlex.split(only))
+    _run("pytest", "--numprocesses=4", "--dist=loadgroup", *flags, *shlex.split(only))
 
 
 @task
