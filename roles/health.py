@@ -41,6 +41,8 @@ class Health(Role):
     floor: Mapping[str, float] = field(default_factory=dict)
     """The least for `seq_4m`, `rand_64k` and `rand_4k` in MiB/s, `gemm` in TFLOP/s, and `gpu_memory` and `host_to_gpu`
     in GB/s. A floor holds for every GPU."""
+    ceiling: Mapping[str, float] = field(default_factory=dict)
+    """The most for `noise`, in percent."""
     commands: Mapping[str, str] = field(default_factory=dict)
     """Your own checks, by name. They run as root, exactly as in a shell, and any exit but 0 fails."""
     ignore: tuple[str, ...] = ()
@@ -69,8 +71,14 @@ class Health(Role):
         for name in self.commands:
             if not re.fullmatch(r"\w[\w .-]{0,63}", name) or not self.commands[name].strip():
                 raise Failure(f"the command `{name}` is empty, or has a bad name.", "Use letters, digits and `_.-`.")
-        if min(self.interval, self.timeout, *self.floor.values()) <= 0 or self.max_returns < 0 or self.size < 4 << 20:
-            raise Failure("`interval`, `timeout` and each floor must be above 0, and `size` 4M or more.", "Mend that.")
+        if (
+            min(self.interval, self.timeout, *self.floor.values(), *self.ceiling.values()) <= 0
+            or self.max_returns < 0
+            or self.size < 4 << 20
+        ):
+            raise Failure(
+                "`interval`, `timeout` and each floor and ceiling must be above 0, and `size` 4M or more.", "Mend that."
+            )
         if len(self.commands) > _MOST_COMMANDS:
             raise Failure(f"there are more than {_MOST_COMMANDS:,} `commands`.", "Join some into one script.")
         if not 0 < self.max_drained <= 1:

@@ -20,6 +20,8 @@ class HoldKind(Word):
     MANUAL = "manual"  # from `drain` to `resume`
     ROLLOUT = "rollout"  # for `provision --drain`
     BOOT = "boot"  # until the next boot: a reboot is waiting, or a step failed at this one
+    QUIET = "quiet"  # while `quiet` runs a command by hand
+    ENDING = "ending"  # the cloud is about to take the machine away
     BENCHMARK = "benchmark"  # while the host is measured
 
 
@@ -30,7 +32,8 @@ class Hold:
 
 
 # The gate works its own holds out. These are placed from outside, hold every worker, and are files.
-PLACED = HoldKind.MANUAL, HoldKind.ROLLOUT, HoldKind.BOOT
+PLACED = HoldKind.MANUAL, HoldKind.ROLLOUT, HoldKind.BOOT, HoldKind.QUIET, HoldKind.ENDING
+LIFTED_BY_RESUME = HoldKind.MANUAL, HoldKind.ROLLOUT, HoldKind.BOOT
 # systemd reads those files as start conditions. %m is the machine's id, so a clone of the disk is not drained.
 START_CONDITIONS = f"""\
 ConditionPathExists=!{AT_BOOT}/drain-%m

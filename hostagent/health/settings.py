@@ -26,6 +26,7 @@ GPU_PROBES = ("gemm", "gpu_memory", "host_to_gpu")
 class Settings:
     expect: dict[str, Any] = field(default_factory=dict)
     floor: dict[str, float] = field(default_factory=dict)
+    ceiling: dict[str, float] = field(default_factory=dict)
     commands: dict[str, str] = field(default_factory=dict)
     ignore: list[str] = field(default_factory=list)
     # None: every worker that hostagent set up.
@@ -56,7 +57,7 @@ class Settings:
 
     @property
     def measures(self) -> bool:
-        return bool(self.schedule or self.floor)
+        return bool(self.schedule or self.floor or self.ceiling)
 
     def parameters(self) -> dict[str, Any]:
         """What decides the figures, as a result file's `request`. A new floor needs no new run."""

@@ -9,7 +9,7 @@ from hostagent.health import holds
 from hostagent.health.finding import Finding, reason_of
 from hostagent.health.gate import record
 from hostagent.health.gate.checking import check_and_act
-from hostagent.health.gate.events import RolloutEnded
+from hostagent.health.gate.events import HoldLifted
 from hostagent.health.gate.gate import open_gate
 from hostagent.health.gate.status import worker_rows
 from hostagent.health.holds import HoldKind
@@ -53,7 +53,7 @@ def _bring_back(session: Session) -> None:
     with open_gate() as gate:
         health = check_and_act(gate)
         if gate.settings or not health.faults:  # a gate keeps it out, and lets it back by itself
-            gate.handle(RolloutEnded())
+            gate.handle(HoldLifted(HoldKind.ROLLOUT))
         health.workers = worker_rows(gate.observer, gate.state)
     session.attach("health", health.as_json())
     if health.faults:

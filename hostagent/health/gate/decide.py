@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..finding import Code, Finding
-from ..holds import PLACED, Hold, HoldKind
+from ..holds import LIFTED_BY_RESUME, PLACED, Hold, HoldKind
 from ..verdict import Health
 from .effects import AdmitDaemons, CloseGate, DrainWorker, Effect, OpenGate, ResumeWorker, StartUnit
-from .events import Checked, Event, GateRemoved, HoldPlaced, MeasurementAsked, Resumed, RolloutEnded
+from .events import Checked, Event, GateRemoved, HoldLifted, HoldPlaced, MeasurementAsked, Resumed
 from .observation import Observation, SeenWorker, WorkerState
 from .state import Phase, Policy, State
 
@@ -39,10 +39,11 @@ def _hear(state: State, event: Event, seen: Observation, policy: Policy) -> None
             _ask_for_runs(state, event, seen, policy)
         case HoldPlaced():
             state.placed[event.kind] = event.reason
-        case RolloutEnded():
-            state.placed.pop(HoldKind.ROLLOUT, None)
+        case HoldLifted():
+            state.placed.pop(event.kind, None)
         case Resumed():
-            state.placed.clear()
+            for kind in LIFTED_BY_RESUME:
+                state.placed.pop(kind, None)
             _start_afresh(state, clear_faults=event.mended)
             for worker in seen.workers:  # one that keeps no reason, and whose drain the record has lost
                 if worker.state is WorkerState.DRAINED:

@@ -38,8 +38,8 @@ class HoldPlaced:
 
 
 @dataclass(frozen=True)
-class RolloutEnded:
-    pass
+class HoldLifted:
+    kind: HoldKind
 
 
 @dataclass(frozen=True)
@@ -59,4 +59,4 @@ class GateRemoved:
     pass
 
 
-Event = TimePassed | Checked | HoldPlaced | RolloutEnded | Resumed | MeasurementAsked | GateRemoved
+Event = TimePassed | Checked | HoldPlaced | HoldLifted | Resumed | MeasurementAsked | GateRemoved

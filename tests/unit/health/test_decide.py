@@ -12,7 +12,7 @@ from hostagent.health.finding import Code, Finding
 from hostagent.health.gate import gate
 from hostagent.health.gate.decide import decide, phase_of
 from hostagent.health.gate.effects import AdmitDaemons, CloseGate, DrainWorker, OpenGate, ResumeWorker, StartUnit
-from hostagent.health.gate.events import Checked, HoldPlaced, Resumed, RolloutEnded, TimePassed, WantedRun
+from hostagent.health.gate.events import Checked, HoldLifted, HoldPlaced, Resumed, TimePassed, WantedRun
 from hostagent.health.gate.observation import Budget, Observation, SeenWorker, WorkerState
 from hostagent.health.gate.state import Phase, Policy, State
 from hostagent.health.holds import HoldKind
@@ -123,7 +123,9 @@ class Life(RuleBasedStateMachine):
         self.host.handle(HoldPlaced(kind, f"for {kind}"), kill)
         assert kill is not None or not any(worker.state is RUNNING for worker in self.host.workers.values())
 
-    @rule(event=st.sampled_from([Resumed(), Resumed(mended=True), RolloutEnded(), TimePassed()]), kill=KILLS)
+    @rule(
+        event=st.sampled_from([Resumed(), Resumed(mended=True), HoldLifted(HoldKind.ROLLOUT), TimePassed()]), kill=KILLS
+    )
     def hear(self, event, kill):
         self.host.handle(event, kill)
 
@@ -226,7 +228,7 @@ def test_what_is_planned_or_drains_nothing_is_no_episode(host, why):
     if why == "nothing was drained":
         host.has_room, host.workers["unit"].state = False, STOPPED
     host.check(NEW_DRIVER if why == "a new driver" else BROKEN)
-    host.handle(RolloutEnded())
+    host.handle(HoldLifted(HoldKind.ROLLOUT))
     assert host.state.faults and host.state.episodes == []
 
 
