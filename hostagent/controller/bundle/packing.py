@@ -1,13 +1,13 @@
 """The part of hostagent that a startup script carries: only the modules in use, the same bytes each time.
 
-Compression alone does not fit the clouds' limits. A script that carries hostagent would have over 300 kB of GCE's
+Compression alone does not fit the clouds' limits. A script that carries hostagent would have about 300 kB of GCE's
 262 kB, and one that fetches a signed bundle over 20 kB of EC2's 16 kB. So the text is stripped first.
 """
 
 import ast
+import bz2
 import io
 import json
-import lzma
 import posixpath
 import tokenize
 from collections.abc import Iterable, Iterator, Mapping
@@ -114,8 +114,7 @@ def _is_needed(node: ast.stmt, used: set[str | None]) -> bool:
 
 
 def pack(files: Sources) -> bytes:
-    """xz of a line of JSON, which gives each file's size, and then the files."""
+    """bzip2, which beats xz on this text, of a line of JSON that gives each file's size, and then the files."""
     names = sorted(files)
     index = json.dumps({name: len(files[name]) for name in names}).encode()
-    options = {"id": lzma.FILTER_LZMA2, "preset": 6 | lzma.PRESET_EXTREME, "dict_size": 1 << 21, "pb": 0}
-    return lzma.compress(b"".join([index, b"\n", *(files[name] for name in names)]), filters=[options])
+    return bz2.compress(b"".join([index, b"\n", *(files[name] for name in names)]))

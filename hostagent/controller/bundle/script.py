@@ -16,32 +16,18 @@ from pathlib import Path
 from typing import IO, Any
 
 from hostagent.agent import recipe
-from hostagent.agent.engine.step_ids import role_steps, roles_in
 from hostagent.agent.engine.templates import render
 from hostagent.base import store
 from hostagent.base.errors import Failure
-from hostagent.base.paths import library_files, package_files
-from hostagent.base.registry import IN_BUNDLE
 from hostagent.boot import outcome, signatures
-from hostagent.cloud import CLOUDS, Cloud, object_store
+from hostagent.cloud import Cloud, object_store
 from hostagent.controller.config.load import Config
-from hostagent.health.checks import CHECKS
 from hostagent.system.commands import PATH
 
-from . import launcher, packing
+from . import carried, launcher, packing
 from .archive import Bundle
 
 _HERE = Path(__file__).parent
-# The fetcher's stand-ins for two modules that it has no room for.
-_API_OF_A_CLOUD = "from .base.retry import Failure, Transient\nfrom .cloud import Cloud\n"
-_FIXED_REGISTRY = """\
-import importlib
-class Registry:
-    def __init__(self, base):
-        self.all = lambda: [getattr(importlib.import_module(module), name) for module, name in %r]
-def name_of(kind):
-    return kind.__module__.rpartition(".")[2]
-"""
 # Less than this cannot carry hostagent, whatever the configuration.
 _LEAST_LIMIT_TO_CARRY = 100_000
 
@@ -120,14 +106,14 @@ def startup_script(
         request |= {"signers": signers, "written": now, "pins": [pin[:32] for pin in pins], "fleet": config.fleet}
     if url and signers:
         request["url"] = url
-        files = _fetcher(entry := "fetch_signed", clouds, user_files)
+        files = carried.fetcher(entry := "fetch_signed", clouds, user_files)
     elif url:
         request |= {"url": url, "pins": pins}
-        files = _fetcher(entry := "fetch", clouds, user_files)
+        files = carried.fetcher(entry := "fetch", clouds, user_files)
     elif cloud.script_limit < _LEAST_LIMIT_TO_CARRY:
-        raise _needs_url(f"{cloud.name.upper()}'s user data is too small to carry hostagent.")
+        raise carried.needs_url(f"{cloud.name.upper()}'s user data is too small to carry hostagent.")
     else:
-        files, entry = _light_tier(written, user_files), "unattended"
+        files, entry = carried.agent(written, user_files) | {recipe.FILE: _encoded(written)}, "unattended"
     payload = packing.pack(files)
     identity["script"] = hashlib.sha256(payload + _encoded(request)).hexdigest()[:16]
     script = _shell(payload, _digest(files), entry, request, publish=cloud.shell_publisher, poweroff=poweroff)
@@ -135,12 +121,8 @@ def startup_script(
     if len(script) > cloud.script_limit:
         cause = f"the script would have {len(script):,} bytes, and {cloud.name.upper()} takes {cloud.script_limit:,}."
         fix = "Move long --var values into the configuration." + " Give fewer signers, or Ed25519 keys." * bool(signers)
-        raise Failure(cause, fix) if url else _needs_url(cause)
+        raise Failure(cause, fix) if url else carried.needs_url(cause)
     return script
-
-
-def _needs_url(cause: str) -> Failure:
-    return Failure(cause, "Upload what `hostagent bundle --out FILE` writes, and give its address as --bundle-url.")
 
 
 def _pin(written: Mapping[str, Any], files: Mapping[str, Path]) -> tuple[str, str]:
@@ -154,57 +136,6 @@ def _digest(files: packing.Sources) -> str:
         for name, path in paths.items():
             path.write_bytes(files[name])
         return store.digest(paths)
-
-
-def _read(files: Mapping[str, Path]) -> dict[str, bytes]:
-    return {name: path.read_bytes() for name, path in files.items()}
-
-
-def _under(sources: packing.Sources, *folders: str) -> list[str]:
-    """For what is found by name or copied, and so not imported."""
-    return [name for name in sources if name.startswith(folders)]
-
-
-def _fetcher(entry: str, clouds: set[str], user_files: Mapping[str, Path]) -> dict[str, bytes]:
-    """Every byte here is one less for --var, so it has only the clouds that it needs."""
-    sources = _read(package_files() | {name: user_files[name] for name in user_files if name.startswith(IN_BUNDLE)})
-    homes = {name: f"{IN_BUNDLE}/clouds/{name}" for name in sorted(clouds)}
-    homes = {name: home if f"{home}.py" in sources else f"hostagent/cloud/{name}" for name, home in homes.items()}
-    kinds = [(home.replace("/", "."), CLOUDS.named(name).__name__) for name, home in homes.items()]
-    sources["hostagent/__init__.py"] = _API_OF_A_CLOUD.encode()
-    sources["hostagent/base/registry.py"] = (_FIXED_REGISTRY % kinds).encode()
-    roots = [f"hostagent/boot/{entry}.py", *(f"{home}.py" for home in homes.values())]
-    modules = {name: packing.stripped(sources[name]) for name in packing.needed(roots, sources)}
-    theirs = {name: modules.pop(name) for name in _under(modules, IN_BUNDLE)}
-    return packing.without_unused(modules, ["main", "import_from"]) | theirs
-
-
-def _light_tier(written: Mapping[str, Any], user_files: Mapping[str, Path]) -> dict[str, bytes]:
-    if sum(path.stat().st_size for path in user_files.values()) > 64 << 20:
-        raise _needs_url("the configuration's files are far too large for a startup script.")
-    ours, theirs = _read(package_files() | library_files()), _read(user_files)
-    del ours["hostagent/agent/jobs/_out_of_service.py"]  # only a push has --drain
-    if not any(b"run_case" in content for content in theirs.values()):
-        del ours["hostagent/bench/storage/runner.py"]
-    roles = [f"roles/{step['role']}.py" for step in role_steps(written["steps"])]
-    roles += [f"hostagent/roles/{role}.py" for role in roles_in(written["steps"])]
-    entries = [f"hostagent/{name}.py" for name in ("boot/start", "agent/jobs/provision", "roles/__init__")]
-    kinds = [f"{IN_BUNDLE}/clouds/{name}.py" for name in CLOUDS.names()] + _under(ours, "hostagent/cloud/")
-    kinds += [f"{IN_BUNDLE}/checks/{name}.py" for name in CHECKS.names()]
-    modules = packing.needed([*entries, *roles, *kinds], ours | theirs)
-    if "hostagent/health/checks/__init__.py" in modules:
-        modules |= packing.needed(_under(ours, "hostagent/health/checks/"), ours)
-    modules |= {"hostagent/agent/engine/mend_copy.py", "hostagent/base/store.py"}
-    for role in (role for role in ("benchmark", "health") if f"hostagent/roles/{role}.py" in modules):
-        raise _needs_url(f"the `{role}` role installs all of hostagent, which is too large for a startup script.")
-    data = (
-        "hostagent/systemd/",
-        *modules & {"hostagent/health/workers/_stop.py"},  # it is installed, and must be the same as after a push
-        *(["hostagent/bench/storage/core/c/"] if "hostagent/bench/storage/core/build.py" in modules else []),
-    )
-    files = {name: packing.stripped(ours[name]) for name in modules if name in ours}
-    files |= {name: content for name, content in ours.items() if name.startswith(data)}
-    return files | theirs | {recipe.FILE: _encoded(written)}
 
 
 def _shell(payload: bytes, digest: str, entry: str, request: Mapping[str, Any], **choices: Any) -> str:

@@ -9,7 +9,7 @@ from hostagent.agent.engine.bootstrap_copy import BootstrapCopy
 from hostagent.agent.engine.scope import host_scope
 from hostagent.agent.recipe import config_from
 from hostagent.base.paths import library_files, package_files
-from hostagent.controller.bundle import packing
+from hostagent.controller.bundle import carried, packing
 from kit import cli
 
 SAMPLES = cli.ROOT / "tests/samples"
@@ -65,3 +65,13 @@ def test_a_seam_that_a_users_file_imports_is_packed():
         "hostagent/health/workers/__init__.py" in needed
         and "hostagent/controller/fleet/links/__init__.py" not in needed
     )
+
+
+@pytest.mark.parametrize(
+    ("require", "wanted"),
+    [([], set()), (["O-Direct"], {"o_direct"}), (["{{ vars.which }}"], {"o_direct", "memlock"})],
+)
+def test_a_script_carries_only_the_checks_that_its_run_can_ask_for(require, wanted):
+    step = {"role": "check", "params": {"require": require, "exists": "/"}, "subject": ""}
+    files = carried.agent({"steps": [step]}, {})
+    assert {name for name in ("o_direct", "memlock") if f"hostagent/health/checks/{name}.py" in files} == wanted
