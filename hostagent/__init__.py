@@ -1,4 +1,4 @@
-"""The API for authors of roles, and of checks, workers, probes, links and clouds. See docs/how-to/extend.md."""
+"""The API for authors of roles, and of checks, workers, probes, links, clouds and stores. See docs/how-to/extend.md."""
 
 import importlib as _importlib
 import os as _os
@@ -17,6 +17,7 @@ if _typing.TYPE_CHECKING:
     from .health.checks import Check
     from .health.finding import Finding
     from .health.workers import Worker
+    from .store import Store, Version
     from .system.commands import CommandFailed, Completed
 
 # Imported when first used: most runs need only some, and a startup script has no room for all.
@@ -33,6 +34,7 @@ _NAMES = {
     ".health.checks": "Check",
     ".health.finding": "Finding",
     ".health.workers": "Worker",
+    ".store": "Store Version",
     ".system.commands": "CommandFailed Completed",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
@@ -60,8 +62,10 @@ __all__ = [
     "Role",
     "Size",
     "SourceFile",
+    "Store",
     "TemplateFile",
     "Transient",
+    "Version",
     "Watched",
     "Worker",
 ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from hostagent.base.errors import Failure, nearest
 
-from .engine.host_config import HostConfig
+from .engine.host_config import FLEET_FIELDS, HostConfig
 from .overrides import typed
 
 SCHEMA = 1
@@ -46,9 +46,8 @@ def config_from(recipe: Mapping[str, Any], identity: Mapping[str, Any], metadata
     if (contents := recipe.get("contents")) and not (listed and groups == listed["groups"]):
         revision["digest"] = host_digest(contents.get(",".join(groups), contents[""]), groups, layers)
     steps, secrets = recipe["steps"], recipe["secrets"]
-    return HostConfig(
-        recipe["config"], groups, variables, steps, secrets, dict(identity), {}, revision, recipe.get("fleet")
-    )
+    fleet = {key: recipe.get(key) for key in FLEET_FIELDS}
+    return HostConfig(recipe["config"], groups, variables, steps, secrets, dict(identity), {}, revision, **fleet)
 
 
 def _variables(metadata: Mapping[str, str], known: list[str]) -> dict[str, str]:

@@ -17,7 +17,7 @@ from .errors import Failure, explain, nearest
 from .paths import PACKAGE
 
 T = TypeVar("T")
-FOLDERS = ("checks", "workers", "probes", "links", "clouds")
+FOLDERS = ("checks", "workers", "probes", "links", "clouds", "stores")
 # Inside the package, so that every copy of hostagent on a host carries them.
 IN_BUNDLE = "hostagent/extensions"
 _roots = [PACKAGE.parent / IN_BUNDLE]

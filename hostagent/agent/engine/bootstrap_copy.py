@@ -15,7 +15,7 @@ from hostagent.system import stored
 from hostagent.system.files import Files
 
 from .host import Host
-from .host_config import HostConfig, portable
+from .host_config import FLEET_FIELDS, HostConfig, portable
 from .role import Change
 
 SCHEMA = 1
@@ -30,10 +30,10 @@ class KeptConfig:
     def as_json(self) -> dict[str, Any]:
         config = replace(self.config, config=self.config.name, steps=portable(self.config.steps))
         lasting = {
-            key: value for key, value in vars(config).items() if key not in ("given_secrets", "revision", "fleet")
+            key: value for key, value in vars(config).items() if key not in ("given_secrets", "revision", *FLEET_FIELDS)
         }
         document = {"schema": SCHEMA, "url": self.url, "job": lasting, "digest": config.revision.get("digest")}
-        return document | {"fleet": config.fleet} if config.fleet else document
+        return document | {key: value for key, value in vars(config).items() if key in FLEET_FIELDS and value}
 
 
 class BootstrapCopy:
@@ -48,7 +48,8 @@ class BootstrapCopy:
     def load(self) -> KeptConfig | None:
         if not (document := stored.load(self.current / "kept.json", SCHEMA)):
             return None
-        config = HostConfig(**document["job"], revision={"digest": document.get("digest")}, fleet=document.get("fleet"))
+        fleet: dict[str, Any] = {key: document.get(key) for key in FLEET_FIELDS}
+        config = HostConfig(**document["job"], revision={"digest": document.get("digest")}, **fleet)
         return KeptConfig(config, document["url"])
 
     def last_pulled(self) -> tuple[str, str | None]:

@@ -10,6 +10,7 @@ from hostagent.base.errors import Failure, Missing
 from hostagent.base.retry import retry
 from hostagent.base.sysfs import CAP_SYS_ADMIN, boot_id, has_capability
 from hostagent.cloud import open_url
+from hostagent.store.settings import DEFAULT_MAX_OUT, FleetSettings
 from hostagent.system import commands, units
 from hostagent.system.facts import Facts
 from hostagent.system.files import Files
@@ -55,6 +56,12 @@ class Host:
     def state_folder(self) -> Path:
         """For records that are too large for `remember`."""
         return self._run.folder
+
+    @property
+    def fleet(self) -> FleetSettings:
+        """The configuration's `[fleet]` table."""
+        config = self._run.config
+        return FleetSettings(config.fleet, config.store, config.max_out or DEFAULT_MAX_OUT)
 
     @property
     def unattended(self) -> bool:

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+# The fields that come from the `[fleet]` table. Each is None where that leaves it out.
+FLEET_FIELDS = "fleet", "store", "max_out"
+
 
 @dataclass(frozen=True)
 class HostConfig:
@@ -23,6 +26,8 @@ class HostConfig:
     revision: dict[str, str | None] = field(default_factory=dict)
     # A host that pulls takes only this fleet's bundles.
     fleet: str | None = None
+    store: str | None = None
+    max_out: str | None = None
 
     @property
     def name(self) -> str:

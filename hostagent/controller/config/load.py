@@ -19,6 +19,8 @@ from hostagent.base.errors import Failure, failures_at, nearest
 from hostagent.base.registry import use_extensions
 from hostagent.base.toml import read_text, read_toml, table
 from hostagent.base.values import show
+from hostagent.store import open_store
+from hostagent.store.settings import FleetSettings
 
 from . import checkout
 from .ansible import named_variables, read_ansible
@@ -75,7 +77,8 @@ class Config:
         self._extensions = use_extensions(path)
         self.path = path
         with failures_at(file_label(path)):
-            self.fleet = _fleet_name(document)
+            self._fleet = read_fleet(document)
+        self.fleet, self.store = self._fleet["fleet"], self._fleet["store"]
         self.inventory = read_inventory(path, document)
         while self.inventory.warnings:
             warn(self.inventory.warnings.pop(0))
@@ -127,7 +130,7 @@ class Config:
         if (names := frozenset(files)) not in self._by_files:
             of_files = store.digest({**files, **self._code_files()})
             self._by_files[names] = short_digest(
-                portable(self.steps), self._secrets, of_files, *filter(None, [self.fleet])
+                portable(self.steps), self._secrets, of_files, *filter(None, self._fleet.values())
             )
         return self._by_files[names]
 
@@ -154,7 +157,7 @@ class Config:
         recipe = {
             "schema": SCHEMA,
             "config": os.path.basename(file_label(self.path)),
-            "fleet": self.fleet,
+            **self._fleet,
             "steps": portable(self.steps),
             "secrets": self._secrets,
             "vars": self._variables,
@@ -214,7 +217,9 @@ class Config:
         identity = {"name": name, "groups": groups, "overrides": dict(overrides)}
         variables = [*layers, typed(overrides, layers)]
         secrets = self._secrets | {name: name for name in target.secrets}
-        return HostConfig(file_label(self.path), groups, variables, self.steps, secrets, identity, fleet=self.fleet)
+        return HostConfig(
+            file_label(self.path), groups, variables, self.steps, secrets, identity, {}, {}, **self._fleet
+        )
 
     def _known_variables(self, used_by_files: set[str]) -> set[str]:
         hosts = (host.variables for host in self.inventory.hosts.values())
@@ -248,11 +253,18 @@ def _with_variables(target: Target, variables: Mapping[str, Any]) -> Target:
     )
 
 
-def _fleet_name(document: Mapping[str, Any]) -> str | None:
-    name = table(document.get("fleet", {}), "[fleet]", ["name"]).get("name")
+def read_fleet(document: Mapping[str, Any]) -> dict[str, str | None]:
+    """The `[fleet]` table, by the names of `HostConfig`'s fields."""
+    written = table(document.get("fleet", {}), "[fleet]", ["name", "store", "max_out"])
+    name, address, max_out = written.get("name"), written.get("store"), written.get("max_out")
     if name is not None and not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]{0,62}", name, re.ASCII)):
         raise Failure(f"[fleet] has `name` = {show(name)}.", "Write up to 63 letters, digits and `_.-`, in quotes.")
-    return name
+    with failures_at("[fleet]"):
+        if address is not None:
+            address = open_store(str(address)).address
+        if max_out is not None:
+            max_out = FleetSettings(max_out=str(max_out)).max_out
+    return {"fleet": name, "store": address, "max_out": max_out}
 
 
 def _secrets_from_here(config: HostConfig, preflight: Preflight, lasting: str | None) -> dict[str, str]:

@@ -36,7 +36,7 @@ def json_schema(roles: RoleLoader) -> dict[str, Any]:
         "inventory": _TEXT,
         "vars": _TABLE,
         "secrets": {"type": "object", "additionalProperties": _TEXT},
-        "fleet": _closed({"name": _TEXT}),
+        "fleet": _closed({"name": _TEXT, "store": _TEXT, "max_out": {"type": ["string", "integer"], "minimum": 1}}),
         "pod": _TABLE,
         "experiment": _TABLE,
         "groups": {"type": "object", "additionalProperties": _closed({"vars": _TABLE})},

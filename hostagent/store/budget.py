@@ -1,0 +1,135 @@
+"""The fleet's budget: one document with a slot for each host that is out. Times are by the store's clock."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+
+from hostagent.base.errors import Failure
+from hostagent.base.values import convert
+from hostagent.base.word import Word
+from hostagent.system import stored
+
+from . import documents, records
+from .stores import Store
+
+SCHEMA = 1
+KEY = "budget/slots.json"
+MEND = "No host gets a slot until you delete it. Do that when none is in a reboot: drained hosts take theirs again."
+# A count of N hosts is good for N times this many seconds, so that the listing costs each host the same in any fleet.
+_SECONDS_FOR_EACH_HOST = 0.1
+
+
+class Purpose(Word):
+    DRAIN = "drain"
+    REPAIR = "repair"
+    ROLLOUT = "rollout"
+
+
+@dataclass(frozen=True)
+class Owner:
+    """Machines may share a name, and clones an id."""
+
+    host: str
+    machine: str
+
+
+@dataclass(frozen=True)
+class Slot:
+    owner: Owner
+    purpose: Purpose
+    reason: str
+    since: float
+    # When it is free by itself. Only the slot of a machine that was replaced ever is.
+    until: float | None = None
+    # Whether its host was gone at the last count.
+    is_gone: bool = False
+
+
+@dataclass
+class Budget:
+    slots: list[Slot] = field(default_factory=list)
+    # How many hosts were not silent, and when that was.
+    hosts: int = 0
+    counted: float = 0.0
+    # When old records were last deleted.
+    tidied: float = 0.0
+
+    @property
+    def out(self) -> set[Owner]:
+        """Those that count against `max_out`. A host that died in its reboot still does."""
+        return {slot.owner for slot in self.slots if slot.purpose is not Purpose.DRAIN}
+
+    @property
+    def drained(self) -> set[Owner]:
+        """Those that count against `max_drained`."""
+        return {slot.owner for slot in self.slots if slot.purpose is Purpose.DRAIN and not slot.is_gone}
+
+    def holds(self, owner: Owner, purpose: Purpose) -> bool:
+        return any((slot.owner, slot.purpose, slot.until) == (owner, purpose, None) for slot in self.slots)
+
+    def add(self, slot: Slot) -> None:
+        self.drop(lambda each: (each.owner, each.purpose) == (slot.owner, slot.purpose))
+        self.slots.append(slot)
+
+    def drop(self, is_spent: Callable[[Slot], bool]) -> None:
+        self.slots = [slot for slot in self.slots if not is_spent(slot)]
+
+    def needs_a_count(self, now: float) -> bool:
+        return not 0 <= now - self.counted < min(self.hosts * _SECONDS_FOR_EACH_HOST, records.SILENT)
+
+    def count(self, seen: Mapping[str, float], now: float) -> None:
+        """`seen` says when each host last wrote its record."""
+
+        def silence(slot: Slot) -> float:
+            return now - max(slot.since, seen.get(slot.owner.host, 0))
+
+        self.hosts = sum(now - when < records.SILENT for when in seen.values())
+        self.counted = now
+        self.drop(lambda slot: slot.purpose is Purpose.DRAIN and silence(slot) > records.HOSTS.kept)
+        self.slots = [replace(slot, is_gone=silence(slot) > records.GONE) for slot in self.slots]
+
+
+def load(store: Store) -> Budget:
+    return update(store, lambda budget, now: None)
+
+
+def update(store: Store, change: Callable[[Budget, float], object]) -> Budget:
+    """`change` gets the budget and the time, and alters the budget in place. It must be safe to apply twice."""
+    budget = Budget()
+
+    def changed(document: documents.Document) -> documents.Document | None:
+        nonlocal budget
+        budget, now = _parsed(document, store.place(KEY)), store.now()
+        budget.drop(lambda slot: slot.until is not None and slot.until < now)
+        before = asdict(budget)
+        change(budget, now)
+        after = asdict(budget)
+        return None if after == before else after
+
+    try:
+        documents.update(store, KEY, SCHEMA, changed)
+    except stored.Damaged as damaged:
+        damaged.fix = MEND
+        raise
+    return budget
+
+
+def _parsed(document: documents.Document, place: str) -> Budget:
+    if not document:
+        return Budget()
+    try:
+        slots = [_slot(written) for written in convert(document["slots"], list[dict])]  # type: ignore[type-arg]
+        times = (convert(document[name], float) for name in ("counted", "tidied"))
+        return Budget(slots, convert(document["hosts"], int), *times)
+    except (Failure, KeyError, TypeError, ValueError, OverflowError):
+        raise stored.Damaged(f"{place} is damaged: it is not a list of slots.") from None
+
+
+def _slot(written: documents.Document) -> Slot:
+    return Slot(
+        Owner(convert(written["owner"]["host"], str), convert(written["owner"]["machine"], str)),
+        Purpose(written["purpose"]),
+        convert(written["reason"], str),
+        convert(written["since"], float),
+        convert(written["until"], float | None),
+        convert(written["is_gone"], bool),
+    )
