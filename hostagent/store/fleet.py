@@ -15,7 +15,7 @@ from hostagent.base.paths import RESULTS, RUN, STATE
 from hostagent.base.sysfs import host_name, machine_id
 from hostagent.system import stored
 
-from . import budget, documents, records, results
+from . import budget, documents, records, results, rollout
 from .budget import Budget, Owner, Purpose, Slot
 from .guard import open_store
 from .mounted import require_mounted
@@ -57,13 +57,13 @@ class _Sent:
 class Fleet:
     def __init__(self, settings: FleetSettings, store: Store, owner: Owner, folders: Folders) -> None:
         self.settings, self.store, self.host = settings, store, owner.host
-        self._owner, self._folders = owner, folders
+        self.owner, self._folders = owner, folders
         self._sent_file = folders.run / "fleet-sent.json"
 
     @classmethod
-    def joined(cls) -> "Fleet | None":
-        """None without a store. It makes no request."""
-        settings = FleetSettings.installed()
+    def joined(cls, settings: FleetSettings | None = None) -> "Fleet | None":
+        """None without a store. It makes no request. The settings are the host's own, unless they are given."""
+        settings = settings or FleetSettings.installed()
         if not settings.store:
             return None
         if settings.store.startswith("/"):
@@ -76,16 +76,16 @@ class Fleet:
         """A drain counts against `share` of the hosts, and the rest against `max_out`. `force` goes over the limit."""
 
         def take(found: Budget, now: float) -> None:
-            if found.holds(self._owner, purpose):
+            if found.holds(self.owner, purpose):
                 return
             if force or self._has_room(found, purpose, share, now):
-                found.add(Slot(self._owner, purpose, reason[:_LONGEST_REASON], now))
+                found.add(Slot(self.owner, purpose, reason[:_LONGEST_REASON], now))
 
-        return budget.update(self.store, take).holds(self._owner, purpose)
+        return budget.update(self.store, take).holds(self.owner, purpose)
 
     def _has_room(self, found: Budget, purpose: Purpose, share: float | None, now: float) -> bool:
         is_drain = purpose is Purpose.DRAIN
-        if share in (None, 1) if is_drain else self.settings.has_no_limit or self._owner in found.out:
+        if share in (None, 1) if is_drain else self.settings.has_no_limit or self.owner in found.out:
             return True
         if (is_drain or self.settings.is_share) and found.needs_a_count(now):
             found.count(records.HOSTS.written(self.store) | {self.host: now}, now)
@@ -95,7 +95,7 @@ class Fleet:
 
     def free_slot(self, purpose: Purpose) -> None:
         def free(found: Budget, _: float) -> None:
-            found.drop(lambda slot: (slot.owner, slot.purpose) == (self._owner, purpose))
+            found.drop(lambda slot: (slot.owner, slot.purpose) == (self.owner, purpose))
 
         budget.update(self.store, free)
 
@@ -103,7 +103,7 @@ class Fleet:
         """This machine is ended on purpose. One that is `replaced` keeps its place in `max_out` for half an hour."""
 
         def go(found: Budget, now: float) -> None:
-            own = [slot for slot in found.slots if slot.owner == self._owner]
+            own = [slot for slot in found.slots if slot.owner == self.owner]
             found.drop(lambda slot: slot in own)
             for slot in own:
                 if replaced and slot.purpose is not Purpose.DRAIN:
@@ -111,6 +111,8 @@ class Fleet:
 
         self._save(replace(self._sent(), due=0, quiet_until=time.monotonic() + _SECONDS_TO_END))
         budget.update(self.store, go)
+        if not replaced:  # or a new bundle may be why it is unfit
+            rollout.withdraw(self.store, self.owner)
         self._send_results(self._sent())
         self.store.delete(records.HOSTS.key(self.host))
 
@@ -134,12 +136,12 @@ class Fleet:
     def _settle_slots(self, record: Mapping[str, Any], has_served: bool, found: Budget, now: float) -> None:
         """Make up for whatever an outage, a kill or a lost reply left wrong."""
         if record["phase"] == "in_service":
-            found.drop(lambda slot: slot.owner == self._owner and slot.purpose is not Purpose.ROLLOUT)
+            found.drop(lambda slot: slot.owner == self.owner and slot.purpose is not Purpose.ROLLOUT)
             if not has_served:  # a new machine works under the old name, so the old one's slots have done their job
-                found.drop(lambda slot: slot.owner.host == self.host and slot.owner != self._owner)
+                found.drop(lambda slot: slot.owner.host == self.host and slot.owner != self.owner)
         is_unfit = (record.get("health") or {}).get("verdict") == "unfit"
-        if is_unfit and record["phase"] in OUT_OF_SERVICE and not found.holds(self._owner, Purpose.DRAIN):
-            found.add(Slot(self._owner, Purpose.DRAIN, str(record.get("reason"))[:_LONGEST_REASON], now))
+        if is_unfit and record["phase"] in OUT_OF_SERVICE and not found.holds(self.owner, Purpose.DRAIN):
+            found.add(Slot(self.owner, Purpose.DRAIN, str(record.get("reason"))[:_LONGEST_REASON], now))
 
     def _tidy(self, found: Budget) -> None:
         """Now and then, one host does it for all."""

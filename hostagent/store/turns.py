@@ -1,0 +1,106 @@
+"""One host's part in the rollout of one bundle."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from hostagent.base.word import Word
+
+from . import rollout
+from .budget import Purpose
+from .fleet import Fleet
+from .waves import Result, Rollout, Rollouts
+
+_LONGEST_REASON, _MOST_NAMED = 200, 5
+
+
+class Answer(Word):
+    GO = "go"
+    WAIT = "wait"
+    HALTED = "halted"
+    # The address serves another bundle by now.
+    OUTDATED = "outdated"
+
+
+@dataclass(frozen=True)
+class Pace:
+    max_fail: int
+    # Between two requests of a host that waits or soaks.
+    seconds_between: float
+    # A host that is silent for this long in its turn never came back. A large server takes minutes to reboot.
+    seconds_to_be_lost: float = 1800
+
+
+@dataclass(frozen=True)
+class Turns:
+    fleet: Fleet
+    bundle: str
+    source: str
+    pace: Pace
+
+    def announce(self) -> Rollouts:
+        """The host has just fetched the bundle."""
+        return rollout.update(self.fleet.store, lambda found, now: found.announce(self.bundle, self.source, now))
+
+    def ask(self) -> Answer:
+        """After GO, the host has a turn and a slot of the budget."""
+        owner = self.fleet.owner
+
+        def look(own: Rollout, now: float) -> None:
+            own.fail_the_lost(now, self.pace.max_fail)
+            if not own.has_room_for(owner):
+                wait(own, now)
+
+        def join(own: Rollout, now: float) -> None:
+            if own.has_room_for(owner):
+                own.give_turn(owner, now, self.pace.seconds_to_be_lost)
+            else:
+                wait(own, now)
+
+        def wait(own: Rollout, now: float) -> None:
+            own.note_waiting(now, 4 * self.pace.seconds_between)
+
+        found = self._update(look)
+        own = found.find(self.bundle, self.source)
+        if not own or own not in found.current():
+            return Answer.OUTDATED
+        if not own.has_room_for(owner):
+            return Answer.HALTED if own.is_halted else Answer.WAIT
+        if not self.fleet.take_slot(Purpose.ROLLOUT, f"it tries the bundle {self.bundle[:12]}"):
+            self._update(wait)
+            return Answer.WAIT
+        own = self._update(join).find(self.bundle, self.source)
+        return Answer.GO if own and own.holds(owner) and not own.is_halted else Answer.WAIT
+
+    def renew(self) -> None:
+        """The host is still trying the bundle."""
+
+        def stay(own: Rollout, now: float) -> None:
+            own.give_turn(self.fleet.owner, now, self.pace.seconds_to_be_lost)
+            own.fail_the_lost(now, self.pace.max_fail)
+
+        self._update(stay)
+
+    def report(self, result: Result, reason: str = "") -> None:
+        """It ends the turn, and leaves the slot."""
+        self._update(lambda own, _: own.hear(self.fleet.owner, result, reason[:_LONGEST_REASON], self.pace.max_fail))
+
+    def tell_of_a_halt(self, tell: Callable[[str], None]) -> None:
+        """Unless another host has, or is about to."""
+        owner = self.fleet.owner
+        own = self._update(lambda own, now: own.volunteer(owner, now)).find(self.bundle, self.source)
+        if not own or own.is_told or not own.teller or own.teller.owner != owner:
+            return
+        failures = "; ".join(f"{host}: {reason}" for host, reason in list(own.failed.items())[-_MOST_NAMED:])
+        tell(f"the bundle {self.bundle[:12]} failed on {len(own.failed)} of the fleet's hosts. {failures}")
+
+        def told(own: Rollout, _: float) -> None:
+            own.is_told = own.is_halted
+
+        self._update(told)
+
+    def _update(self, change: Callable[[Rollout, float], object]) -> Rollouts:
+        def of_this_bundle(found: Rollouts, now: float) -> None:
+            if own := found.find(self.bundle, self.source):
+                change(own, now)
+
+        return rollout.update(self.fleet.store, of_this_bundle)
