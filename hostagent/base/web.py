@@ -26,6 +26,7 @@ class Body:
 
     def __init__(self, label: str, reply: http.client.HTTPResponse) -> None:
         self._label, self._reply = label, reply
+        self.headers = reply.headers
 
     def __enter__(self) -> "Body":
         return self
@@ -63,13 +64,15 @@ def request(
     data: bytes | None = None,
     label: str = "",
     direct: bool = False,
+    tls: ssl.SSLContext | None = None,
 ) -> Body:
     """`direct` is for a metadata server: no proxy, and little patience."""
     label = label or public_form(url)
     asked = urllib.request.Request(url, data, {"User-Agent": "hostagent"}, method=method)
     for name, value in (headers or {}).items():
         asked.add_unredirected_header(name, value)  # credentials are for this server alone
-    opener = urllib.request.build_opener(_Redirects, urllib.request.ProxyHandler({} if direct else None))
+    proxies = urllib.request.ProxyHandler({} if direct else None)
+    opener = urllib.request.build_opener(_Redirects, proxies, urllib.request.HTTPSHandler(context=tls))
     try:
         return Body(label, opener.open(asked, timeout=5 if direct else 60))
     except urllib.error.HTTPError as reply:

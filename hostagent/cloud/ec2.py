@@ -55,8 +55,8 @@ class Ec2(Cloud):
 
         from ._signature import sign
 
-        keys, here = self._credentials(), region or self._region()
-        url = f"{_endpoint('s3', here)}/{bucket}/{quote(name)}"
+        keys, here = self.credentials(), region or self.region()
+        url = f"{endpoint('s3', here)}/{bucket}/{quote(name)}"
         try:
             return request(url, keys and sign(keys, "s3", here, url, {}, None), label=f"s3://{bucket}/{name}")
         except Refused as refusal:
@@ -71,10 +71,10 @@ class Ec2(Cloud):
 
         from ._signature import sign
 
-        if not (keys := self._credentials()):
+        if not (keys := self.credentials()):
             raise Failure("this host has no AWS identity.", "Give the instance a role that allows ssm:GetParameter.")
-        region = name.split(":")[3] if name.startswith("arn:") and name.count(":") > 4 else self._region()
-        url, question = f"{_endpoint('ssm', region)}/", json.dumps({"Name": name, "WithDecryption": True}).encode()
+        region = name.split(":")[3] if name.startswith("arn:") and name.count(":") > 4 else self.region()
+        url, question = f"{endpoint('ssm', region)}/", json.dumps({"Name": name, "WithDecryption": True}).encode()
         headers = {"content-type": "application/x-amz-json-1.1", "x-amz-target": "AmazonSSM.GetParameter"}
         signed = sign(keys, "ssm", region, url, headers, question)
         try:
@@ -99,16 +99,16 @@ class Ec2(Cloud):
             self._token = ""
             raise
 
-    def _region(self) -> str:
+    def region(self) -> str:
         named = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        return named or (this_cloud() is self and self._ask("meta-data/placement/region")) or "us-east-1"
+        return named or (isinstance(this_cloud(), Ec2) and self._ask("meta-data/placement/region")) or "us-east-1"
 
-    def _credentials(self) -> dict[str, str] | None:
+    def credentials(self) -> dict[str, str] | None:
         if key := os.environ.get("AWS_ACCESS_KEY_ID"):
             private, token = (os.environ.get(f"AWS_{name}", "") for name in ("SECRET_ACCESS_KEY", "SESSION_TOKEN"))
             return {"AccessKeyId": key, "SecretAccessKey": private, "Token": token}
         roles = "meta-data/iam/security-credentials/"
-        role = this_cloud() is self and self._ask(roles)
+        role = isinstance(this_cloud(), Ec2) and self._ask(roles)
         return json.loads(self._ask(roles + role.split()[0]) or "null") if role else None
 
 
@@ -116,6 +116,6 @@ def _is_disabled() -> bool:
     return os.environ.get(_DISABLED, "").strip().lower() == "true"
 
 
-def _endpoint(service: str, region: str) -> str:
+def endpoint(service: str, region: str) -> str:
     named = os.environ.get(f"AWS_ENDPOINT_URL_{service.upper()}") or os.environ.get("AWS_ENDPOINT_URL")
     return (named or f"https://{service}.{region}.amazonaws.com{'.cn' * region.startswith('cn-')}").rstrip("/")

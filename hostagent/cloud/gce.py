@@ -48,8 +48,7 @@ class Gce(Cloud):
             raise failure.at("no guest attribute was written") from None
 
     def open_object(self, bucket: str, name: str) -> "Body":
-        server = os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
-        url = f"{server.rstrip('/')}/storage/v1/b/{bucket}/o/{quote(name, safe='')}?alt=media"
+        url = f"{storage_server()}/storage/v1/b/{bucket}/o/{quote(name, safe='')}?alt=media"
         return self._open(url, f"gs://{bucket}/{name}", "roles/storage.objectViewer")
 
     def secret(self, name: str) -> bytes:
@@ -68,21 +67,30 @@ class Gce(Cloud):
         with self._open(url, f"gcp-secret:{name}", "roles/secretmanager.secretAccessor") as body:
             return base64.b64decode(json.loads(body.read())["payload"].get("data", ""))
 
+    def authorization(self) -> dict[str, str]:
+        """The header. Without a service account a request is anonymous, which a public bucket accepts."""
+        token = os.environ.get("CLOUDSDK_AUTH_ACCESS_TOKEN")
+        if not token and isinstance(this_cloud(), Gce):
+            token = json.loads(self._ask("instance/service-accounts/default/token") or "{}").get("access_token")
+        return {"Authorization": f"Bearer {token}"} if token else {}
+
     def _ask(self, path: str, value: str | None = None) -> str:
         url = f"http://{os.environ.get('GCE_METADATA_HOST') or _metadata.ADDRESS}/computeMetadata/v1/{path}"
         return _metadata.ask("GET" if value is None else "PUT", url, {"Metadata-Flavor": "Google"}, value) or ""
 
     def _open(self, url: str, label: str, permission: str) -> "Body":
-        """Without a service account the request is anonymous, which a public bucket accepts."""
         from hostagent.base.web import Refused, request
 
-        token = this_cloud() is self and self._ask("instance/service-accounts/default/token")
-        headers = {"Authorization": f"Bearer {json.loads(token)['access_token']}"} if token else {}
+        headers = self.authorization()
         try:
             return request(url, headers, label=label)
         except Refused as refusal:
             if refusal.status in (401, 403):
                 refusal.fix = f"Give the instance a service account with {permission}, and the cloud-platform scope."
-            if refusal.status == 401 and token:  # it may have expired on the way
+            if refusal.status == 401 and headers:  # it may have expired on the way
                 raise Transient(refusal.cause, refusal.fix) from None
             raise
+
+
+def storage_server() -> str:
+    return (os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com").rstrip("/")

@@ -16,6 +16,7 @@ KEY = "budget/slots.json"
 MEND = "No host gets a slot until you delete it. Do that when none is in a reboot: drained hosts take theirs again."
 # A count of N hosts is good for N times this many seconds, so that the listing costs each host the same in any fleet.
 _SECONDS_FOR_EACH_HOST = 0.1
+_YEAR_3000 = 32_503_680_000
 
 
 class Purpose(Word):
@@ -74,7 +75,7 @@ class Budget:
         self.slots = [slot for slot in self.slots if not is_spent(slot)]
 
     def needs_a_count(self, now: float) -> bool:
-        return not 0 <= now - self.counted < min(self.hosts * _SECONDS_FOR_EACH_HOST, records.SILENT)
+        return abs(now - self.counted) >= min(self.hosts * _SECONDS_FOR_EACH_HOST, records.SILENT)
 
     def count(self, seen: Mapping[str, float], now: float) -> None:
         """`seen` says when each host last wrote its record."""
@@ -100,10 +101,9 @@ def update(store: Store, change: Callable[[Budget, float], object]) -> Budget:
         nonlocal budget
         budget, now = _parsed(document, store.place(KEY)), store.now()
         budget.drop(lambda slot: slot.until is not None and slot.until < now)
-        before = asdict(budget)
+        before = replace(budget, slots=budget.slots.copy())
         change(budget, now)
-        after = asdict(budget)
-        return None if after == before else after
+        return None if budget == before else asdict(budget)
 
     try:
         documents.update(store, KEY, SCHEMA, changed)
@@ -117,9 +117,8 @@ def _parsed(document: documents.Document, place: str) -> Budget:
     if not document:
         return Budget()
     try:
-        slots = [_slot(written) for written in convert(document["slots"], list[dict])]  # type: ignore[type-arg]
-        times = (convert(document[name], float) for name in ("counted", "tidied"))
-        return Budget(slots, convert(document["hosts"], int), *times)
+        slots = list(map(_slot, convert(document["slots"], list)))
+        return Budget(slots, convert(document["hosts"], int), _time(document["counted"]), _time(document["tidied"]))
     except (Failure, KeyError, TypeError, ValueError, OverflowError):
         raise stored.Damaged(f"{place} is damaged: it is not a list of slots.") from None
 
@@ -129,7 +128,13 @@ def _slot(written: documents.Document) -> Slot:
         Owner(convert(written["owner"]["host"], str), convert(written["owner"]["machine"], str)),
         Purpose(written["purpose"]),
         convert(written["reason"], str),
-        convert(written["since"], float),
-        convert(written["until"], float | None),
+        _time(written["since"]),
+        None if written["until"] is None else _time(written["until"]),
         convert(written["is_gone"], bool),
     )
+
+
+def _time(written: float) -> float:
+    if not 0 <= written < _YEAR_3000:
+        raise ValueError(written)
+    return written

@@ -18,7 +18,6 @@ from hostagent.system import stored
 from . import budget, documents, records, results, rollout
 from .budget import Budget, Owner, Purpose, Slot
 from .guard import open_store
-from .mounted import require_mounted
 from .settings import FleetSettings
 from .stores import Store
 
@@ -66,10 +65,7 @@ class Fleet:
         settings = settings or FleetSettings.installed()
         if not settings.store:
             return None
-        if settings.store.startswith("/"):
-            store = open_store(settings.store, partial(require_mounted, settings.store, STATE / "store-mount.json"))
-        else:
-            store = open_store(settings.store)
+        store = open_store(settings.store, STATE / "store-mount.json")
         return cls(settings, store, Owner(host_name(), machine_id()), Folders())
 
     def take_slot(self, purpose: Purpose, reason: str, *, share: float | None = None, force: bool = False) -> bool:

@@ -7,6 +7,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from hostagent.base.errors import Failure, explain
@@ -14,6 +16,7 @@ from hostagent.base.retry import Transient
 from hostagent.base.values import show
 from hostagent.system.stored import Damaged
 
+from .mounted import require_mounted
 from .stores import LARGEST, STORES, Store, Version
 
 T = TypeVar("T")
@@ -24,13 +27,16 @@ _PROOF = "budget/proof"
 _WRONG_TAG = "1"
 
 
-def open_store(address: str, require: Callable[[], None] = lambda: None) -> Store:
-    """Makes no request. `require` is called before each, and may refuse it."""
-    scheme, is_url, _ = address.partition("://")
+def open_store(address: str, memory: Path | None = None) -> Store:
+    """Makes no request. In the file `memory` a host notes which mount holds a folder."""
+    scheme = address.partition("://")[0]
+    is_url = "://" in address and scheme not in ("", "folder") and "/" not in scheme
     if "\0" in address or not (is_url or re.match("/+[^/]", address)):
         fix = "Write s3://BUCKET/NAME, gs://BUCKET/NAME, or the absolute path of a shared folder."
         raise Failure(f"{show(address)} is not the address of a store.", fix)
-    return _Guarded(STORES.named(scheme if is_url else "folder")(address), require)
+    if is_url:
+        return _Guarded(STORES.named(scheme)(address), lambda: None)
+    return _Guarded(STORES.named("folder")(address), partial(require_mounted, address, memory))
 
 
 class _Guarded(Store):

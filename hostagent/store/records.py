@@ -15,6 +15,7 @@ SILENT = 3 * HEARTBEAT
 # After this it is taken to be gone, and its drain no longer counts either.
 GONE = 3600
 _DAY = 86400
+_LONGEST_KEY = 255
 _SECONDS_TO_TIDY = 3
 
 
@@ -36,7 +37,7 @@ class Shelf:
         times = {}
         for key, when in store.written(self.prefix).items():
             name = unquote(key.removeprefix(self.prefix).removesuffix(self.suffix))
-            if name and self.key(name) == key:
+            if name and self.key(name) == key and len(key) <= _LONGEST_KEY:
                 times[name] = when
         return times
 
