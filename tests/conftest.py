@@ -1,3 +1,4 @@
+import contextlib
 import signal
 import textwrap
 
@@ -5,6 +6,8 @@ import pytest
 from hypothesis import settings
 
 from hostagent.base import registry
+from hostagent.testing import _command
+from tests import warm
 
 pytest.register_assert_rewrite("tests.experiments", "kit.cloud_rig")
 pytest_plugins = ["tests.played_fleet"]
@@ -25,6 +28,14 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def warm_commands():
+    """For each command that a test only waits for. One that it starts, or gives other streams, starts afresh."""
+    with contextlib.closing(warm.Server()) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_command, "start", server.start)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,9 +49,13 @@ def expect(condition: object, message: object) -> None:
         raise AssertionError(message)
 
 
+def spare_this_machine(arguments: Sequence[object]) -> None:
+    expect("provision" not in arguments or "--local" not in arguments, "never provision the machine of the tests")
+
+
 def start(*arguments: object, env: Mapping[str, str] | None = None, **options: Any) -> "subprocess.Popen[str]":
     """In a session of its own, so that it has no terminal to ask for a password on."""
-    expect("provision" not in arguments or "--local" not in arguments, "never provision the machine of the tests")
+    spare_this_machine(arguments)
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     argv, options = [*HOSTAGENT, *map(str, arguments)], streams | {"text": True} | options
     return subprocess.Popen(argv, env={**os.environ, **(env or {})}, start_new_session=True, **options)

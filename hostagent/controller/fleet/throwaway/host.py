@@ -24,6 +24,11 @@ _BOOT_SECONDS = 120
 _ASKED_FOR_REBOOT = 133  # systemd-nspawn's exit code
 _ALWAYS = "--quiet", "--register=no", "--keep-unit", "--console=passive", "--resolv-conf=copy-host", "--link-journal=no"
 _ONLY_SSHD = "--drop-capability=CAP_SYS_ADMIN", "--as-pid2", "sh", "-c", "mkdir /run/sshd; exec /usr/sbin/sshd -D"
+# They are for a machine's disks, console and kernel command line, and systemd runs each at every boot and reload.
+_NEEDLESS_GENERATORS = (
+    *("bless-boot", "cryptsetup", "debug", "getty", "gpt-auto", "hibernate-resume"),
+    *("integritysetup", "run", "system-update", "veritysetup"),
+)
 _Host = TypeVar("_Host", bound="ThrowawayHost")
 
 
@@ -39,6 +44,7 @@ class ThrowawayHost:
         self._nspawn = ["systemd-nspawn"]
         self._options = [*nspawn_options, *(["--boot"] if systemd else _ONLY_SSHD)]
         self._process: subprocess.Popen[bytes] | None = None
+        self._booted_init: int | None = None
         self._cleanup = contextlib.ExitStack()
 
     def __enter__(self: _Host) -> _Host:
@@ -69,8 +75,12 @@ class ThrowawayHost:
         (self.root / "etc/hostname").write_text(f"{self.name}\n")
         (self.root / "etc/hosts").write_text(f"127.0.0.1 localhost\n127.0.1.1 {self.name}\n")
         self._set_up_ssh()
+        (generators := self.root / "etc/systemd/system-generators").mkdir(exist_ok=True)
+        for name in _NEEDLESS_GENERATORS:
+            (generators / f"systemd-{name}-generator").symlink_to("/dev/null")
 
     def boot(self) -> None:
+        self._booted_init = None
         names = f"--directory={self.root}", f"--machine={self.folder.name.replace('_', 'x')}", f"--hostname={self.name}"
         join = "".join(f"echo $$ >{group}/cgroup.procs; " for group in self._make_cgroups())
         with (self.folder / "log").open("w") as log:
@@ -88,6 +98,7 @@ class ThrowawayHost:
                 said = read_line(self.folder / "log") or "its sshd never answered"
                 raise CannotBoot(f"the host did not boot: {said}")
             time.sleep(0.05)
+        self._booted_init = self.init_pid
 
     def shut_down(self) -> None:
         if self._process:
@@ -139,6 +150,8 @@ class ThrowawayHost:
     @property
     def init_pid(self) -> int:
         assert self._process
+        if self._booted_init and self._process.poll() is None:
+            return self._booted_init
         return int(commands.run(["pgrep", "--oldest", "--parent", str(self._process.pid)], check=False).stdout)
 
     def inside(self, *argv: str) -> list[str]:
