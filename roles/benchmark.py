@@ -79,6 +79,7 @@ class Benchmark(Role):
         yield from self._software(host, installed.request)
         yield from self._old_metrics(host)
         yield from self._units(host, installed)
+        host.leave_for_first_boot("each host is measured for itself")
         if not (standing(installed, host.note, host.facts).passing or _waits_for_idle()):
             yield Change("run the benchmark", partial(self._run, host))
         elif host.systemd_running and systemd.show(_SERVICE)["ActiveState"] == "failed":  # a floor was lowered

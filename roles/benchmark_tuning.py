@@ -81,7 +81,7 @@ class BenchmarkTuning(Role):
 
     def changes(self, host: Host) -> Iterator[Change | Role]:
         knobs = list(self._knobs())
-        if kernel.is_borrowed(host):
+        if kernel.is_borrowed():
             host.note("this host has no kernel of its own, so the settings were saved but not made")
         else:
             for knob in knobs:

@@ -1,10 +1,10 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from hostagent import AbsolutePath, Change, Failure, Host, Parsed, Require, Role, Watched
 from hostagent.health import conditions
@@ -40,6 +40,24 @@ def _address(master: str) -> tuple[str, int]:
 def _checked_master(written: object) -> str:
     _address(master := str(written).strip())
     return master
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerSoftware(Role):
+    version: str
+    user: str | None
+
+    @property
+    def venv(self) -> str:
+        return f"/opt/hostagent-worker/{self.version}"
+
+    def changes(self, host: Host) -> Iterator[Role | Watched]:
+        if uses_apt := bool(host.which("apt-get")):
+            yield Packages(install=("python3-venv",))
+        if self.user and (not find_account(self.user) or was_interrupted(host, self.user)):
+            yield User(name=self.user)
+        python = None if uses_apt else sys.executable  # the RHEL family's own python3 is older than the agent's
+        yield Watched(Venv(path=self.venv, python=python, packages=(f"buildbot-worker=={self.version}",)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,20 +111,23 @@ class BuildbotWorker(Role):
         if self.ready_timeout <= 0 or self.stop_timeout < 0:
             raise Failure("`ready_timeout` must be above 0, and `stop_timeout` 0 or more.", "Mend the number.")
 
+    @classmethod
+    def for_image(cls, known: Mapping[str, Any], unknown: Collection[str]) -> Role | None:
+        if "version" in unknown:
+            return None
+        user = None if "user" in unknown else known.get("user", cls.user)
+        return WorkerSoftware(version=known.get("version", cls.version), user=user)
+
     def changes(self, host: Host) -> Iterator[Change | Require | Role | Watched]:
         host.secrets.add(self.password)
+        software = WorkerSoftware(version=self.version, user=self.user)
+        yield from software.changes(host)
+        host.leave_for_first_boot("each host has its own worker")
         name = self.name or host.facts.hostname
         unit = buildbot.unit_name(name)
-        venv = f"/opt/hostagent-worker/{self.version}"
-        if uses_apt := bool(host.which("apt-get")):
-            yield Packages(install=("python3-venv",))
-        if not find_account(self.user) or was_interrupted(host, self.user):
-            yield User(name=self.user)
-        python = None if uses_apt else sys.executable  # the RHEL family's own python3 is older than the agent's
-        yield Watched(Venv(path=venv, python=python, packages=(f"buildbot-worker=={self.version}",)))
         yield from self._retire_earlier_selves(host, unit)
         yield from self._folder(host, name)
-        yield from self._unit(host, name, unit, venv)
+        yield from self._unit(host, name, unit, software.venv)
         if host.systemd_running:
             yield from self._running(host, name, unit)
         else:

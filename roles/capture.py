@@ -32,6 +32,7 @@ class Capture(Role):
             raise Failure("`run` is empty.", "Give a command.")
 
     def changes(self, host: Host) -> Iterator[Change]:
+        host.leave_for_first_boot("the output may differ from host to host")
         host.capture(self.var, partial(self._output, host))
         yield from ()
 

@@ -62,6 +62,8 @@ class Command(Role):
         return self.run if isinstance(self.run, str) else shlex.join(self.run)
 
     def changes(self, host: Host) -> Iterator[Change]:
+        if self.once_per_boot:
+            host.leave_for_first_boot("it runs at each boot")
         if reason := self._reason(host):
             first_line, _, more = self.subject().strip().partition("\n")
             yield Change(f"run `{first_line}{' ...' if more else ''}` because {reason}", partial(self._apply, host))

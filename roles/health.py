@@ -1,6 +1,6 @@
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,8 @@ from .service import Service
 
 _SERVICE, _TIMER, _FULL_TIMER = "hostagent-health.service", "hostagent-health.timer", "hostagent-health-full.timer"
 _MOST_COMMANDS = 1000
+# The parameters that decide which software and units it needs.
+_OF_AN_IMAGE = {"enabled", "floor", "gate", "interval", "schedule"}
 _WHEN_IDLE = f"{HEAD}[Service]\nExecCondition=+{PROGRAM} hold %n\nExecStopPost=-+{PROGRAM} release %n\n"
 
 
@@ -94,6 +96,11 @@ class Health(Role):
         values |= {"ignore": list(self.ignore), "gate": None if self.gate is None else list(self.gate)}
         return Settings(**values)
 
+    @classmethod
+    def for_image(cls, known: Mapping[str, Any], unknown: Collection[str]) -> Role | None:
+        """No check runs before the first boot has given the gate its true settings."""
+        return None if "enabled" in unknown else cls(**{name: known[name] for name in known.keys() & _OF_AN_IMAGE})
+
     def changes(self, host: Host) -> Iterator[Change | Role | Watched]:
         if not self.enabled:
             yield from without_gate(host)
@@ -106,9 +113,10 @@ class Health(Role):
         yield from self._software(host, settings)
         yield File(path=str(COPY), content=settings.text(), mode=0o644)
         yield Watched(File(path=str(FILE), content=settings.text(), mode=0o644))
+        yield from self._units(host, settings)
+        host.leave_for_first_boot("each host is checked for itself")
         if not host.systemd_running:
             host.note("systemd is not running, so nothing checks the host again")
-        yield from self._units(host, settings)
         if host.triggered or not record.load().is_checked:
             yield Change("check the host", partial(host.run, [str(PROGRAM), "check"], timeout=self._longest_check))
         if host.systemd_running and setup.lacks_figures(settings):

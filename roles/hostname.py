@@ -29,6 +29,7 @@ class Hostname(Role):
             raise Failure(f"`{self.name}` cannot name a host.", "Use up to 64 letters, digits, `-` and `.`.")
 
     def changes(self, host: Host) -> Iterator[Change]:
+        host.leave_for_first_boot("each host has its own name")
         live = os.uname().nodename
         old = host.files.read_text("/etc/hosts") or ""
         if (new := self._hosts(old, live)) != old:

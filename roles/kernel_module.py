@@ -43,7 +43,7 @@ class KernelModule(Role):
         return self.name.replace("-", "_")
 
     def changes(self, host: Host) -> Iterator[Change]:
-        if kernel.is_borrowed(host):
+        if kernel.is_borrowed():
             host.note(f"this host has no kernel of its own, so only the files for {self.name} were written")
             yield from self._settings_file(host)
         elif self.state == "blocked":

@@ -76,6 +76,7 @@ class Mount(Role):
         if self.state == "absent":
             yield from _removal(host, path)
             return
+        host.leave_for_first_boot("an image holds only its own disk")
         if _awaits_first_use(host, path):
             host.run(["stat", f"{path}/."], check=False, timeout=self.timeout)
         source = self.source or ""
@@ -84,7 +85,7 @@ class Mount(Role):
             yield from self._export(host, source, path)
         elif self.type == "bind" or not is_disk:
             yield from self._folder(host, source, path)
-        elif kernel.is_borrowed(host):
+        elif kernel.is_borrowed():
             host.note(f"this host has no disks of its own, so {source} was not mounted")
         else:
             yield from self._disk(host, source, path)

@@ -42,8 +42,9 @@ class Nvidia(Role):
 
     def changes(self, host: Host) -> Iterator[Change | Require | Role | Watched]:
         if not host.facts.gpus:
+            host.leave_for_first_boot("this machine has no GPU to choose a driver by")
             raise Failure("this host has no NVIDIA GPU.", 'Add `when = "facts.gpus"` to the step.')
-        if not kernel.is_borrowed(host):
+        if not kernel.is_borrowed():
             yield from self._driver(host)
             if host.rebooting:
                 return
@@ -83,6 +84,8 @@ class Nvidia(Role):
             if not kernel.awaits_reboot(host, "nvidia"):
                 yield Change("load the NVIDIA driver", partial(self._load, host))
         waiting = not self._answers(host) and kernel.awaits_reboot(host, "nvidia")
+        if waiting:
+            host.leave_for_first_boot("the driver starts only after a boot")
         if waiting and not self.reboot:
             raise Failure("the new driver starts only after a reboot.", "Set `reboot = true`, or reboot and run again.")
         if self.reboot:

@@ -65,7 +65,7 @@ class Reboot(Role):
         if host.files.stat("/run/reboot-required"):
             packages = sorted(set((kernel.read("/run/reboot-required.pkgs") or "").split()))
             yield "/run/reboot-required exists" + (f" ({', '.join(packages)})" if packages else "")
-        if not kernel.is_borrowed(host) and (newer := _new_kernel(host.facts.kernel)):
+        if not kernel.is_borrowed() and (newer := _new_kernel(host.facts.kernel)):
             yield f"the kernel {newer} was installed"
         if host.which("needs-restarting"):
             verdict = host.run(["needs-restarting", "-r"], check=False)

@@ -65,8 +65,15 @@ class ScratchDisk(Role):
             if not pattern or "/" in pattern or "**" in pattern:
                 raise Failure(f"{pattern!r} is not a name under {_BY_ID}.", "Other names of a disk move between boots.")
 
+    @property
+    def _formatter(self) -> str:
+        return "xfsprogs" if self.type == "xfs" else "e2fsprogs"
+
     def changes(self, host: Host) -> Iterator[Change | Role]:
-        is_borrowed = kernel.is_borrowed(host)
+        if host.baking:
+            yield Packages(install=("mdadm", self._formatter))
+        host.leave_for_first_boot("each host has its own disks")
+        is_borrowed = kernel.is_borrowed()
         ours, blank = ({}, []) if is_borrowed else self._survey(host)
         if not ours and not blank:
             if not (is_borrowed or self.optional):
@@ -97,7 +104,7 @@ class ScratchDisk(Role):
             raise Missing("the array is not running.", "`cat /proc/mdstat` shows its state.")
         if not devices.signature(host, device):
             if not host.which(f"mkfs.{self.type}"):
-                yield Packages(install=("xfsprogs" if self.type == "xfs" else "e2fsprogs",))
+                yield Packages(install=(self._formatter,))
             yield Change(f"format {device} as {self.type}", partial(self._format, host, device, blank))
         yield Mount(
             path=self.path, source=device, options=self.options, owner=self.owner, group=self.group, mode=self.mode

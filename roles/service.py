@@ -18,8 +18,8 @@ _CANNOT_BE_ENABLED = ("static", "transient", "indirect")
 class Service(Role):
     """Keep a systemd unit enabled, running, stopped or masked, and restart it after the steps that it watches.
 
-    systemd is reloaded first if the unit's file changed. With no systemd running (a container, an image being
-    baked), the unit is enabled or masked but not started, and a note says so.
+    systemd is reloaded first if the unit's file changed. During `bake`, or with no systemd running, the unit is
+    enabled or masked but not started.
     """
 
     name: str
@@ -49,10 +49,12 @@ class Service(Role):
             raise Failure("a masked unit cannot be enabled.", "Remove `enabled`, or change `state`.")
 
     def changes(self, host: Host) -> Iterator[Change]:
+        if host.baking and self.enabled:  # or it would start before what it reads is there
+            host.depend_on_paths_in(InstallSection(self.name).text)
         if not host.systemd_running:
             if host.which("systemctl"):
                 yield from self._unit_file_changes(host, self.name)
-                if self.state == "running":
+                if self.state == "running" and not host.baking:
                     host.note(f"systemd is not running, so {self.name} was not started")
             else:
                 host.note(f"systemd is not installed, so {self.name} was neither enabled nor started")

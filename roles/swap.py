@@ -35,7 +35,8 @@ class Swap(Role):
             raise Failure("only a swap file that is on has a `size`.", "Remove it.")
 
     def changes(self, host: Host) -> Iterator[Change]:
-        if kernel.is_borrowed(host):
+        host.leave_for_first_boot("each host has its own swap")
+        if kernel.is_borrowed():
             host.note("this host has no kernel of its own, so swap was left as it is")
         elif self.state == "off":
             yield from self._turn_off(host)

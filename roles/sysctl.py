@@ -38,7 +38,7 @@ class Sysctl(Role):
             live = kernel.read(path)
             if live is not None and _same(live, value):
                 continue
-            if kernel.is_borrowed(host):
+            if kernel.is_borrowed():
                 host.note(f"this host has no kernel of its own, so {key} was saved but not set")
             elif not os.path.isfile(path):
                 fix = "Check the name, or load its module in an earlier `kernel_module` step."

@@ -25,6 +25,11 @@ def host_digest(content: str, groups: Sequence[str], layers: Sequence[Mapping[st
     return short_digest(content, groups, layers)
 
 
+def identity_in(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a host that is known only by the flags that the recipe was made with."""
+    return {"groups": recipe["groups"], "overrides": recipe["overrides"]}
+
+
 def config_from(recipe: Mapping[str, Any], identity: Mapping[str, Any], metadata: Mapping[str, str]) -> HostConfig:
     """`identity` is what the startup script or the last push said of this host. Its `metadata` is stronger."""
     hostname = os.uname().nodename

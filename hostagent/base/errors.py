@@ -29,6 +29,10 @@ class Missing(Failure):
     """The host lacks something that an earlier step may yet make. `plan` reports that; `provision` fails."""
 
 
+class LeftForFirstBoot(Exception):
+    """An image cannot hold this. It is no `Failure`, so nothing that goes on after one takes it for one."""
+
+
 @contextmanager
 def failures_at(place: str) -> Iterator[None]:
     """A failure inside the block says that it happened at `place`."""

@@ -1,5 +1,6 @@
 """Run as a script, with a JSON request: how a startup script, `bootstrap` or an older bundle starts this bundle."""
 
+import importlib
 import json
 import os
 import sys
@@ -13,6 +14,9 @@ if __name__ == "__main__":
     with open(f"{bundle}/hostagent/base/store.py", "rb") as file:
         exec(file.read(), store)  # not imported, since no bytecode is to be trusted before this has run
     store["import_from"](bundle)
-    from hostagent.boot.unattended import main
+    from hostagent.boot import unattended
 
-    sys.exit(main(json.loads(sys.argv[1]), bundle))
+    request = json.loads(sys.argv[1])
+    # By name, so that startup scripts do not carry it.
+    entry = importlib.import_module("hostagent.boot.first_boot") if "first_boot" in request else unattended
+    sys.exit(entry.main(request, bundle))

@@ -49,7 +49,7 @@ def main(request: Request, bundle: str) -> int:
         if "previous" in request:
             return _apply_pulled(request, Path(bundle), copy)
         if "identity" in request and not _has_moved_on(request, copy):
-            return _apply(_own_config(request, Path(bundle)), request, Path(bundle), request.get("warning"))
+            return _apply(own_config(request, Path(bundle)), request, Path(bundle), request.get("warning"))
         return _bootstrap(request, Path(bundle), copy)
     except Exception as error:
         code = outcome.fail_early(request, explain(error))
@@ -73,7 +73,7 @@ def _has_moved_on(request: Request, copy: BootstrapCopy) -> bool:
     return bool(kept.url or not is_ours) if "warning" in request else bool(kept.url and is_ours)
 
 
-def _own_config(request: Request, bundle: Path) -> HostConfig:
+def own_config(request: Request, bundle: Path) -> HostConfig:
     written = stored.load(bundle / recipe.FILE, recipe.SCHEMA) or {}
     with failures_at("the instance's metadata cannot be read"):
         settings = retry(lambda: instance_settings(recipe.METADATA_PREFIX), 5, outcome.say)
@@ -112,7 +112,7 @@ def _apply_pulled(request: Request, bundle: Path, copy: BootstrapCopy) -> int:
             str((copy.current / "code").resolve()), {"by": request["by"], "warning": warning, "stay": True}
         )
     try:
-        config = _own_config(request, bundle)
+        config = own_config(request, bundle)
     except Failure as failure:
         outcome.say(str(failure))
         return 1  # not reported, so the caller falls back

@@ -14,7 +14,8 @@ CHECKED, MAY_WORK = RUN / "checked", RUN / "may-work"
 # Why MAY_WORK is gone.
 REASON = RUN / "reason"
 # One of these files says that a run follows each boot, and that the workers wait for it.
-_RUNS_AT_BOOT = "bootstrap", "startup-script"
+FIRST_BOOT = "first-boot"
+_RUNS_AT_BOOT = "bootstrap", "startup-script", FIRST_BOOT
 GATE_DROP_IN = "hostagent-gate.conf"
 # It sorts after an admin's override.conf, and so has the last word.
 WORKER_DROP_IN = "zz-hostagent-worker.conf"

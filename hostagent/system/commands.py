@@ -22,8 +22,10 @@ KEPT_BYTES = 4 << 20
 SCRIPT = "HOSTAGENT_SCRIPT"
 EVAL = f'eval "unset {SCRIPT}; ${SCRIPT}"'
 _LONGEST_LINE = 4096
-# How this host reaches its mirrors. Nothing else of the caller's environment may change a result.
-_INHERITED = re.compile(r"(?i:(https?|ftp|all|no)_proxy)|PIP_\w+|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|GIT_SSL_CAINFO")
+# How this host reaches its mirrors, and whether units may start. Nothing else of the caller's environment counts.
+_INHERITED = re.compile(
+    r"(?i:(https?|ftp|all|no)_proxy)|PIP_\w+|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE|GIT_SSL_CAINFO|SYSTEMD_OFFLINE"
+)
 # Each is told the process id and the deadline of every command.
 observers: list[Callable[[int, float], None]] = []
 

@@ -1,12 +1,28 @@
 """What systemd says of a unit."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from . import commands
 
 
-def systemd_is_running() -> bool:
+def systemd_has_booted() -> bool:
     return os.path.isdir("/run/systemd/system")
+
+
+def systemd_is_running() -> bool:
+    return systemd_has_booted() and os.environ.get("SYSTEMD_OFFLINE") != "1"
+
+
+@contextmanager
+def offline() -> Iterator[None]:
+    """As in a chroot: `systemctl` enables units and starts none, whoever calls it, a package's scripts too."""
+    os.environ["SYSTEMD_OFFLINE"] = "1"
+    try:
+        yield
+    finally:
+        del os.environ["SYSTEMD_OFFLINE"]
 
 
 def show(unit: str, properties: str) -> dict[str, str]:

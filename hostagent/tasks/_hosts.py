@@ -198,11 +198,12 @@ def run_on_hosts(
     job_for: Callable[[str], Job],
     files: Mapping[str, Path] | None = None,
     listener: Callable[[str, Event], None] = lambda *_: None,
+    make_rollout: Callable[..., Rollout] = Rollout,
 ) -> list[HostOutcome]:
     """`listener` also hears each host's events. If it raises, that host fails."""
     options = where.options(len(targets))
     jobs = {target.name: replace(job_for(target.name), verbose=where.verbose) for target in targets}
-    planning = any(job.command == "plan" for job in jobs.values())
+    planning = any(job.command in ("plan", "plan_bake") for job in jobs.values())
     is_draining = any(getattr(job, "drain", False) for job in jobs.values())
     if is_draining:
         parallel = options.parallel if where.parallel else max(len(targets) // 10, 1)
@@ -213,7 +214,7 @@ def run_on_hosts(
             view(host, event)
             listener(host, event)
 
-        rollout = Rollout(options, files or {}, watch, Prompts(view.paused))
+        rollout = make_rollout(options, files or {}, watch, Prompts(view.paused))
         in_turn = rollout.idle_first(targets) if is_draining else targets
         on_interrupt = partial(view.say, "Stopping after each host's step. Ctrl-C again to leave.")
         outcomes = {outcome.host: outcome for outcome in rollout.run(in_turn, jobs, on_interrupt)}

@@ -50,7 +50,8 @@ def expect(condition: object, message: object) -> None:
 
 
 def spare_this_machine(arguments: Sequence[object]) -> None:
-    expect("provision" not in arguments or "--local" not in arguments, "never provision the machine of the tests")
+    is_changing = "provision" in arguments or "bake" in arguments
+    expect(not (is_changing and "--local" in arguments), "never provision or bake the machine of the tests")
 
 
 def start(*arguments: object, env: Mapping[str, str] | None = None, **options: Any) -> "subprocess.Popen[str]":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hostagent.base.errors import Failure, Missing
+from hostagent.base.errors import Failure, LeftForFirstBoot, Missing
 from hostagent.base.retry import retry
 from hostagent.base.sysfs import CAP_SYS_ADMIN, boot_id, has_capability
 from hostagent.cloud import open_url
@@ -67,6 +67,11 @@ class Host:
     def unattended(self) -> bool:
         """Whether a startup script or `bootstrap` started this run."""
         return self._run.unattended
+
+    @property
+    def baking(self) -> bool:
+        """Whether this run makes an image. systemd then counts as not running."""
+        return self._run.baking
 
     @property
     def rebooting(self) -> bool:
@@ -191,6 +196,15 @@ class Host:
     def on_failure(self, take_back: Callable[[], object]) -> None:
         """Have this called if a later step fails the run."""
         self._run.on_failure.append(take_back)
+
+    def leave_for_first_boot(self, reason: str) -> None:
+        """During `bake`, the step ends here. Each clone applies all of it."""
+        if self.baking:
+            raise LeftForFirstBoot(reason)
+
+    def depend_on_paths_in(self, text: str) -> None:
+        """During `bake`, the step ends here if `text` names a path whose own step was left for the first boot."""
+        self._run.check_paths(text)
 
     def reboot(self) -> None:
         """Call it from an action. No later step runs: after the boot, the run starts again from its first step."""

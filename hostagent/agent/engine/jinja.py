@@ -14,7 +14,7 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 
-from hostagent.base.errors import Failure, nearest
+from hostagent.base.errors import Failure, LeftForFirstBoot, nearest
 from hostagent.base.values import MOST_ITEMS, Number, show
 
 from . import filters
@@ -59,6 +59,8 @@ class _Undefined(jinja2.StrictUndefined):
 class _Context(jinja2.runtime.Context):
     def resolve_or_missing(self, key: str) -> Any:
         found = super().resolve_or_missing(key)
+        if isinstance(found, LeftForFirstBoot):
+            raise found
         if found is jinja2.utils.missing and self.parent.get("_ansible") and key in self.parent.get("vars", ()):
             return self.parent["vars"][key]
         return found

@@ -1,7 +1,8 @@
 """What a role is, and what it may yield."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, fields
+from typing import Any
 
 from .host import Host
 
@@ -34,6 +35,11 @@ class Role:
     @classmethod
     def check_given(cls, given: Collection[str]) -> None:
         """Raise `Failure` if these parameters do not go together. Runs before any host is touched."""
+
+    @classmethod
+    def for_image(cls, known: Mapping[str, Any], unknown: Collection[str]) -> "Role | None":
+        """What `bake` can apply of a step that it must leave, such as its downloads. `unknown` names parameters."""
+        return None
 
     def subject(self) -> str:
         """What follows the role's name in the step's default id."""

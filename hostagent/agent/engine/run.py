@@ -22,6 +22,9 @@ class Run:
     selection: Selection | None = None
     pruning: bool = False
     guards_login: bool = False
+    baking: bool = False
+    # Leaves the step for the first boot, if the text names a path that comes only then.
+    check_paths: Callable[[str], None] = lambda _: None
 
     changed: bool = False
     rebooting: bool = False

@@ -29,7 +29,7 @@ from .state import State
 from .step_ids import Step, item_suffix, label, rendered_id, role_steps, written_id
 
 
-class _Context(NamedTuple):
+class Context(NamedTuple):
     """What a step inherits from the includes and roles around it."""
 
     scope: Scope
@@ -47,7 +47,7 @@ class _Context(NamedTuple):
 
 
 @dataclass
-class _Outcome:
+class Outcome:
     changed: bool = False
     skipped: bool = False
 
@@ -80,11 +80,7 @@ class Engine:
 
     def run(self) -> events.RunEnded:
         run = self._run
-        scope = partial(host_scope, run.config, run.captured, facts=self._host.facts)
-        secrets = Secrets(run.config, scope().render_text, self._mask, self._host.note)
-        self._secret_files.secrets = secrets
-        secrets.mask_files()
-        context = _Context(scope(secrets=secrets))
+        context = Context(self._outermost_scope())
         try:
             self._walk(run.config.steps, context)
             if not (run.rebooting or run.selection):
@@ -104,7 +100,14 @@ class Engine:
                 self._state.keep_claims(run.config.name, run.claims)
         return events.RunEnded("changed" if run.changed else "ok")
 
-    def _see_to_leftovers(self, context: _Context) -> None:
+    def _outermost_scope(self) -> Scope:
+        scope = partial(host_scope, self._run.config, self._run.captured, facts=self._host.facts)
+        secrets = Secrets(self._run.config, scope().render_text, self._mask, self._host.note)
+        self._secret_files.secrets = secrets
+        secrets.mask_files()
+        return scope(secrets=secrets)
+
+    def _see_to_leftovers(self, context: Context) -> None:
         run = self._run
         leftovers = self._ledger.leftovers()
         if run.applying and not run.pruning:
@@ -127,7 +130,7 @@ class Engine:
                 self._converge(role, step_id, step_id, context, outcome)
             self._ledger.let_go()
 
-    def _walk(self, steps: Sequence[Step], outer: _Context) -> None:
+    def _walk(self, steps: Sequence[Step], outer: Context) -> None:
         for step in steps:
             if self._run.rebooting:
                 return
@@ -151,7 +154,7 @@ class Engine:
                 suffix = item_suffix(self._mask.within(scope.names["item"]), number) if "each" in step else ""
                 self._run_round(step, context._replace(scope=scope, suffix=outer.suffix + suffix))
 
-    def _run_round(self, step: Step, context: _Context) -> None:
+    def _run_round(self, step: Step, context: Context) -> None:
         if self._run.rebooting:
             return
         if self._run.should_stop():
@@ -178,7 +181,7 @@ class Engine:
         else:
             self._walk(step["steps"], chosen._replace(includes=(*context.includes, step_id)))
 
-    def _selected(self, step: Step, step_id: str, context: _Context) -> _Context | None:
+    def _selected(self, step: Step, step_id: str, context: Context) -> Context | None:
         """None if --only or --skip leaves it out."""
         if not (selection := self._run.selection):
             return context
@@ -195,7 +198,7 @@ class Engine:
             return context
         return context if step["place"] in selection.captures else None
 
-    def _leave_out(self, step: Step, context: _Context, step_id: str | None) -> None:
+    def _leave_out(self, step: Step, context: Context, step_id: str | None) -> None:
         """A variable that is not captured must not fall back on a weaker value unnoticed."""
 
         def refuse(name: str) -> str:
@@ -206,7 +209,7 @@ class Engine:
                 self._run.captured[inner["subject"]] = partial(refuse, inner["subject"])
         self._report_unrun(step, context, None, step_id)
 
-    def _report_unrun(self, step: Step, context: _Context, error: Exception | None, step_id: str | None = None) -> None:
+    def _report_unrun(self, step: Step, context: Context, error: Exception | None, step_id: str | None = None) -> None:
         """Report a step that was skipped, or that failed before its role could be asked."""
         step_id = step_id or self._unique(written_id(step) + context.suffix)
         if error or "when" in step:  # and not one whose `each` has lost its last item
@@ -218,7 +221,7 @@ class Engine:
                 raise error
             outcome.skipped = True
 
-    def _run_watcher(self, step: Step, role: Role, step_id: str, context: _Context) -> None:
+    def _run_watcher(self, step: Step, role: Role, step_id: str, context: Context) -> None:
         watched = [*self._debts_watched(step, context), _own_debt(step_id)]
         for name in watched:
             self._watchers.setdefault(name, set()).add(step_id)
@@ -242,7 +245,7 @@ class Engine:
                     raise Failure(f"`{name}` holds a secret, and every user can read a path.", "Take it out.")
         return role
 
-    def _debts_watched(self, step: Step, context: _Context) -> list[str]:
+    def _debts_watched(self, step: Step, context: Context) -> list[str]:
         """Where several steps have a watched id, those in the watcher's own include are meant."""
         debts = []
         for name in _watched_by(step):
@@ -253,7 +256,7 @@ class Engine:
                     break
         return debts
 
-    def _converge(self, role: Role, step_id: str, top_id: str, context: _Context, outcome: _Outcome) -> None:
+    def _converge(self, role: Role, step_id: str, top_id: str, context: Context, outcome: Outcome) -> None:
         is_leaf = True
         for item in role.changes(self._host):
             if isinstance(item, Change):
@@ -268,7 +271,7 @@ class Engine:
         if is_leaf and outcome.changed and self._run.applying and not self._run.rebooting:
             self._confirm(role)
 
-    def _run_child(self, child: Role | Watched, parent_id: str, top_id: str, context: _Context) -> bool:
+    def _run_child(self, child: Role | Watched, parent_id: str, top_id: str, context: Context) -> bool:
         if isinstance(child, Watched):
             child = child.role
             context = context._replace(watched_as=(*context.watched_as, _own_debt(top_id)))
@@ -278,7 +281,7 @@ class Engine:
             self._converge(child, child_id, top_id, context, outcome)
         return outcome.changed
 
-    def _change(self, change: Change, context: _Context, outcome: _Outcome) -> None:
+    def _change(self, change: Change, context: Context, outcome: Outcome) -> None:
         self._state.owe(context.watched_as)
         diff = self._secret_files.shown(change.diff)
         if self._run.applying:
@@ -294,7 +297,7 @@ class Engine:
         outcome.changed = self._run.changed = True
         self._events.emit(events.Change(change.description, diff))
 
-    def _require(self, requirement: Require, outcome: _Outcome) -> None:
+    def _require(self, requirement: Require, outcome: Outcome) -> None:
         if self._run.pending:
             outcome.skipped = True
             self._host.note(f"to be checked after the earlier changes: {requirement.description}")
@@ -316,8 +319,8 @@ class Engine:
             raise Failure(f"the change did not hold, and is still needed: {left.description}.", fix)
 
     @contextmanager
-    def _reporting(self, step_id: str, role: str, context: _Context) -> Iterator[_Outcome]:
-        outcome = _Outcome()
+    def _reporting(self, step_id: str, role: str, context: Context) -> Iterator[Outcome]:
+        outcome = Outcome()
         began = time.monotonic()
         outer_step = self._events.step
         self._events.step = step_id

@@ -78,6 +78,19 @@ class Provision(Plan):
 
 
 @dataclass
+class PlanBake(Plan):
+    answers = ("left", "sealed")
+    # Those that hosts or groups set, so that an image cannot know them.
+    host_variables: list[str] = field(default_factory=list)
+    knows_groups: bool = True
+
+
+@dataclass
+class Bake(PlanBake, Provision):
+    """Its bundle has the recipe."""
+
+
+@dataclass
 class Facts(Job):
     answers = ("facts",)
 
@@ -145,6 +158,12 @@ class Drain(Job):
 class Resume(Drain):
     # Forget the faults that the kernel has logged so far.
     mended: bool = False
+
+
+@dataclass
+class Retire(Drain):
+    # The name of the file that will tell this machine from the next.
+    mark: str = field(kw_only=True)
 
 
 @dataclass(frozen=True)

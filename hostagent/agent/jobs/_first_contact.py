@@ -10,17 +10,17 @@ from hostagent.base.sysfs import machine_id, read_line
 from hostagent.health import conditions
 from hostagent.system import commands, units
 
-from . import Job, Session
+from . import Job, Session, _first_boot
 
 _CLOUD_INIT = "/run/cloud-init"
 _CLOUD_INIT_SECONDS = 1800
-_RUNS_AT_BOOT = "hostagent-bootstrap.service", "google-startup-scripts.service"
+_RUNS_AT_BOOT = "hostagent-bootstrap.service", "google-startup-scripts.service", _first_boot.UNIT
 
 
 def first_contact(job: Job, session: Session) -> None:
     # Any other run may be cloud-init's own child, and would wait for itself.
     if job.over_ssh:
-        _wait_for_cloud_init(session)
+        wait_for_cloud_init(session)
         _wait_for_the_run_at_boot(session)
         identity = machine_id()
         session.attach("machine", {"id": identity or None, "new": not (STATE / "last-run.json").exists()})
@@ -47,7 +47,7 @@ def _wait_for_the_run_at_boot(session: Session) -> None:
         time.sleep(0.5)
 
 
-def _wait_for_cloud_init(session: Session) -> None:
+def wait_for_cloud_init(session: Session) -> None:
     if not _cloud_init_is_at_work():
         return
     session.note("waiting for cloud-init to finish")

@@ -18,7 +18,7 @@ from ..engine.events import RunEnded
 from ..engine.journal import Journal, last_run
 from ..engine.step_ids import Step, is_built_in, role_steps
 from ..metrics import write_metrics
-from . import Provision, Session
+from . import Provision, Session, _first_boot
 from ._first_contact import first_contact
 from .plan import walk
 
@@ -64,7 +64,7 @@ def _run_with_journal(job: Provision, session: Session) -> RunEnded:
             _schedule_reboot()
         elif not (ending.error or job.selection):
             applied.finish(job.config)
-            if job.unattended or _bootstrap_steps(job):
+            if _first_boot.finish() or job.unattended or _bootstrap_steps(job):
                 from ._workers import admit
 
                 admit()

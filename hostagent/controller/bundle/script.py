@@ -90,7 +90,7 @@ def startup_script(
     signers: str | None = None,
 ) -> str:
     written, user_files = config.recipe(groups, assignments, for_unlisted=True)
-    identity = {"groups": written["groups"], "overrides": written["overrides"]}
+    identity = recipe.identity_in(written)
     request: dict[str, Any] = {"by": "the startup script", "config": written["config"], "identity": identity}
     clouds = {cloud.name, (object_store(url or "") or cloud).name}
     pins: dict[str, str] = {}

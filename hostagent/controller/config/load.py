@@ -139,11 +139,16 @@ class Config:
         return {target.name: self._for_host(target, split_assignments(assignments)) for target in targets}
 
     def recipe(
-        self, groups: Sequence[str], assignments: Sequence[str], *, for_unlisted: bool
+        self,
+        groups: Sequence[str],
+        assignments: Sequence[str],
+        *,
+        for_unlisted: bool,
+        lasting: str = "a startup script or a bundle",
     ) -> tuple[dict[str, Any], dict[str, Path]]:
         """The configuration for hosts that work out their own job, and the files that any of them may need."""
         overrides, preflight = split_assignments(assignments), self._preflight()
-        lasting, listed = "a startup script or a bundle", list(self.inventory.hosts.values())
+        listed = list(self.inventory.hosts.values())
         unlisted = self.inventory.unlisted(Target("a host that [hosts] does not list"), groups)
         self._checked([unlisted] * (for_unlisted or not listed) + listed, overrides, preflight, lasting)
         contents = {}

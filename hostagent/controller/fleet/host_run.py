@@ -30,6 +30,7 @@ _REBOOT_SECONDS = 900
 # The `reboot` role has a limit of its own, which a host that forgets its state at each boot would never reach.
 _MOST_REBOOTS = 10
 _ASK_BOOT_ID = "sh -c 'echo boot-id=$(cat /proc/sys/kernel/random/boot_id)'"
+_BOOT_ID = re.compile(r"boot-id=([0-9a-f-]{36})")
 
 
 class HostRun:
@@ -56,10 +57,7 @@ class HostRun:
         """The caller has taken a slot for it."""
         self._began = time.monotonic()
         try:
-            self._fan_out.admit()
-            self._converse(self._first_link())
-            while self._is_rebooting():
-                self._follow_reboot()
+            self._work()
         except Unreachable as error:
             self.hear(RunEnded("unreachable", explain(error)))
         except Exception as error:
@@ -83,6 +81,15 @@ class HostRun:
             del self._running_steps[-1:]
         self._outcome.hear(event)
         self._listener(event)
+
+    def _admit(self) -> None:
+        self._fan_out.admit()
+
+    def _work(self) -> None:
+        self._admit()
+        self._converse(self._first_link())
+        while self._is_rebooting():
+            self._follow_reboot()
 
     def _whole(self, outcome: HostOutcome) -> HostOutcome:
         outcome.seconds = time.monotonic() - (self._began or 0)
@@ -112,7 +119,7 @@ class HostRun:
             self.hear(Progress(f"waiting for it to boot: {reason}"))
             with slots.lent():
                 self._fan_out.stopping.wait(seconds)
-            self._fan_out.admit()
+            self._admit()
 
         self.hear(Progress("connecting"))
         default = _RETRY_SECONDS_TO_PROVISION if isinstance(self._job, Provision) else RETRY_SECONDS
@@ -122,7 +129,7 @@ class HostRun:
         limit = self._options.host_timeout
         with contextlib.closing(link):
             if not self._before_reboot:
-                self._fan_out.admit()
+                self._admit()
                 self._deadline = time.monotonic() + limit if limit else None
             conversation = Conversation(link, self._route, self._fan_out.stopping.is_set, self._deadline)
             try:
@@ -162,7 +169,7 @@ class HostRun:
                 cause = f"left after --host-timeout {self._options.host_timeout}, while it reboots."
                 raise Failure(cause, "Run again to do the rest.")
             try:
-                if self._boot_id() != old_boot:
+                if ask(self._route, _ASK_BOOT_ID, _BOOT_ID)[1] != old_boot:
                     return self._start_agent()
                 last: Failure = Failure("it has not gone down.", "Look for a job that blocks its shutdown.")
             except NotReady as failure:
@@ -170,15 +177,17 @@ class HostRun:
             if time.monotonic() >= deadline:
                 raise last.at(f"not back {seconds} s after it was told to reboot")
 
-    def _boot_id(self) -> str:
-        said = b""
-        deadline = time.monotonic() + 30
-        with contextlib.closing(self._route.open(_ASK_BOOT_ID)) as link:
-            while time.monotonic() < deadline and (data := link.receive(1)) != b"":
-                said = said[-4096:] + (data or b"")
-                if found := re.search(rb"boot-id=([0-9a-f-]{36})", said):
-                    return found[1].decode()
-        raise NotAnswering("it let us in, but did not give its boot id.")
+
+def ask(route: Route, command: str, answer: re.Pattern[str]) -> re.Match[str]:
+    """A quick question to a host that may be going down or coming up. It needs no Python there."""
+    said = ""
+    deadline = time.monotonic() + 30
+    with contextlib.closing(route.open(command)) as link:
+        while time.monotonic() < deadline and (data := link.receive(1)) != b"":
+            said = said[-4096:] + (data or b"").decode(errors="replace")
+            if found := answer.search(said):
+                return found
+    raise NotAnswering("it let us in, but did not give its boot id.")
 
 
 def _who() -> str:

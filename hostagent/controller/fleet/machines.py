@@ -14,6 +14,10 @@ SCHEMA = 1
 _KEPT = 20_000
 
 
+def state_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "hostagent")
+
+
 def read_machines(path: Path) -> dict[str, str]:
     try:
         return dict((stored.load(path, SCHEMA) or {})["machines"])
@@ -23,9 +27,7 @@ def read_machines(path: Path) -> dict[str, str]:
 
 class Machines:
     def __init__(self) -> None:
-        self._path = Path(
-            os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "hostagent/machines.json"
-        )
+        self._path = state_folder() / "machines.json"
         self._new: dict[str, str] = {}
 
     @cached_property

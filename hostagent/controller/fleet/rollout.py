@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hostagent.agent.engine.events import Attachment, Event, Note
 from hostagent.agent.engine.outcome import HostEnded, HostOutcome
@@ -40,6 +40,9 @@ class Rollout:
         loads = {each.host: each.answers["load"] for each in outcomes if isinstance(each.answers["load"], int)}
         return sorted(targets, key=lambda target: loads.get(target.name, Load.BUSY))
 
+    def host_run(self, *arguments: Any) -> HostRun:
+        return HostRun(*arguments)
+
     def run(
         self, targets: Sequence[Target], jobs: Mapping[str, Job], on_interrupt: Callable[[], None] = lambda: None
     ) -> list[HostOutcome]:
@@ -61,7 +64,7 @@ class Rollout:
             return outcome.status not in ("failed", "unreachable")
 
         runs = {
-            each.name: HostRun(
+            each.name: self.host_run(
                 Route(each, self.options, self.prompts), jobs[each.name], fan_out, bundle, functools.partial(hear, each)
             )
             for each in targets

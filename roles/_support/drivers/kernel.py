@@ -4,15 +4,16 @@ import os
 from pathlib import Path
 
 from hostagent import Host
+from hostagent.system import units
 
 # /run is emptied by the very reboot that these ask for.
 _REBOOT_REASONS = Path("/run/hostagent/reboot-reasons")
 _CONTAINER_MARKS = "/run/systemd/container", "/.dockerenv", "/run/.containerenv"
 
 
-def is_borrowed(host: Host) -> bool:
+def is_borrowed() -> bool:
     """In a container or a chroot, the kernel, its swap and its disks are another machine's."""
-    return not host.systemd_running or any(map(os.path.exists, _CONTAINER_MARKS))
+    return not units.systemd_has_booted() or any(map(os.path.exists, _CONTAINER_MARKS))
 
 
 def read(path: str | Path) -> str | None:

@@ -14,12 +14,15 @@ class InstallSection:
     def __init__(self, unit: str) -> None:
         self._unit = unit if re.search(r"\.[a-z]+$", unit) else f"{unit}.service"
         self._settings: dict[str, list[str]] = {}
+        # Of the unit's file and its drop-ins, less the comments.
+        self.text = ""
         names = list(dict.fromkeys([self._unit, re.sub(r"@.*\.", "@.", self._unit)]))
         places = [Path(folder, name) for name in names for folder in _FOLDERS]
         drop_ins = {path.name: path for place in reversed(places) for path in Path(f"{place}.d").glob("*.conf")}
         self._file = next(filter(os.path.exists, places), places[0])
         for path in filter(Path.is_file, [self._file, *(drop_ins[name] for name in sorted(drop_ins))]):
             text = re.sub(r"(?m)^\s*[#;].*\n?", "", path.read_text(errors="replace")).replace("\\\n", " ")
+            self.text += text
             for section in re.findall(r"(?ms)^\s*\[Install\](.*?)(?=^\s*\[|\Z)", text):
                 for key, value in re.findall(r"(?m)^\s*(\w+)[ \t]*=(.*)", section):
                     words = [word.strip("\"'") for word in value.split()]

@@ -1,0 +1,76 @@
+"""Apply what is the same on every host, seal the machine, and leave a unit that does the rest on each clone."""
+
+import json
+import os
+import pkgutil
+import shutil
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from hostagent.base import store
+from hostagent.base.errors import Failure
+from hostagent.base.paths import STATE
+from hostagent.base.sysfs import read_line
+from hostagent.health.settings import CODE
+from hostagent.system import commands, seal, units
+from hostagent.system.files import Files
+from hostagent.system.lock import run_lock
+from hostagent.system.traces import Traces
+
+from ..engine.events import Progress, RunEnded
+from . import Bake, Session, _first_boot
+from ._first_contact import wait_for_cloud_init
+from .plan_bake import refuse_a_running_worker, refuse_a_used_machine, walk
+
+_ROOT = Path("/")
+# These would write again, at the shutdown, what the seal removes.
+_WRITERS = "systemd-random-seed.service", "syslog.socket", "rsyslog.service"
+
+
+def run(job: Bake, session: Session) -> RunEnded:
+    if "/cloud-" not in read_line("/proc/self/cgroup"):  # or it would wait for itself
+        wait_for_cloud_init(session)
+    refuse_a_used_machine()
+    STATE.mkdir(parents=True, exist_ok=True)
+    with run_lock(STATE, f"bake by {job.by}", session.note, session.should_stop):
+        refuse_a_used_machine()  # the run that held the lock may have been its first
+        if not _first_boot.MARK.exists():
+            Files().write(str(_first_boot.MARK), "")
+        ending = walk(job, session, applying=True)
+        if ending.error:
+            return ending
+        refuse_a_running_worker()
+        bundle = store.install(partial(shutil.copytree, session.bundle, dirs_exist_ok=True))
+        for code in bundle, os.path.realpath(CODE):
+            _compile(code)
+        session.progress("seal the machine")
+        _seal(job, session)
+        _first_boot.install(bundle)
+    os.sync()
+    session.attach("sealed", True)
+    return RunEnded("changed")
+
+
+def _compile(code: str) -> None:
+    """With the loader that will read the bytecode, so that no clone spends its first second on this."""
+    if os.path.isdir(code):
+        store.import_from(code)
+    for folder, _, names in os.walk(code):
+        finder = pkgutil.get_importer(folder)
+        for name in (name.removesuffix(".py") for name in names if name.endswith(".py")):
+            with suppress(SyntaxError, AttributeError):  # a file of the user's that is no module
+                finder.find_spec(name).loader.get_code(name)  # type: ignore[union-attr]
+
+
+def _seal(job: Bake, session: Session) -> None:
+    name = os.uname().nodename
+    traces = Traces.of_this_machine(since=_first_boot.MARK.stat().st_mtime, configuration=json.dumps(job.steps))
+    if units.systemd_is_running():
+        commands.run(["systemctl", "stop", *_WRITERS], check=False)  # few machines have them all
+        commands.run(["journalctl", "--relinquish-var"])
+    with seal.sealing(_ROOT, name):
+        session.events.emit(Progress("search the disk for what is left of this machine"))
+        if found := list(traces.found_under(_ROOT)):
+            cause = "the machine is not sealed, since every clone would share these:\n" + "\n".join(found[:20])
+            raise Failure(cause, 'Remove them, or leave their step for the first boot: when = "facts.machine_id".')

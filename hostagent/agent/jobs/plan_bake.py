@@ -1,0 +1,58 @@
+"""Say what `bake` would put into the image, and what it would leave."""
+
+import os
+from dataclasses import replace
+
+from hostagent.base.errors import Failure
+from hostagent.base.paths import STATE
+from hostagent.health.settings import Settings
+from hostagent.health.workers import Workers
+from hostagent.system import units
+from hostagent.system.mounts import mount_holding
+
+from ..engine.baking import BakingEngine, secret_files
+from ..engine.events import RunEnded
+from ..engine.run import Run
+from . import PlanBake, Session
+
+# A bake writes none of these.
+_SIGNS_OF_SERVICE = "last-run.json", "history.jsonl", "health.json"
+_START_AGAIN = "Bake on a blank machine, or on one from the distribution's image."
+_IF_IT_NEEDS_ONE = 'If it needs a step that is left for the first boot, give it when = "facts.machine_id".'
+
+
+def run(job: PlanBake, session: Session) -> RunEnded:
+    refuse_a_used_machine()
+    return walk(job, session, applying=False)
+
+
+def refuse_a_used_machine() -> None:
+    for path in (STATE / name for name in _SIGNS_OF_SERVICE):
+        if path.exists():
+            cause = f"this machine has been in service ({path} exists), so its clones would share its past."
+            raise Failure(cause, _START_AGAIN)
+    refuse_a_running_worker()
+
+
+def refuse_a_running_worker() -> None:
+    Settings.installed()  # for the host's own kinds of worker
+    for worker in Workers().all:
+        if worker.unit and not units.is_down(units.show(worker.unit, "ActiveState")):
+            raise Failure(f"{worker.unit} is running, so this machine may have taken jobs.", _START_AGAIN)
+
+
+def walk(job: PlanBake, session: Session, *, applying: bool) -> RunEnded:
+    run = Run(job.config, session.bundle, STATE, session.events, applying, should_stop=session.should_stop)
+    run.baking = run.guards_login = True
+    engine = BakingEngine(run, job.host_variables, knows_groups=job.knows_groups)
+    with units.offline():
+        ending = engine.run()
+    session.attach("left", [{"id": step, "reason": reason} for step, reason in engine.left.items()])
+    if ending.error and engine.left:
+        return replace(ending, error=str(Failure(ending.error, _IF_IT_NEEDS_ONE)))
+    for path in filter(os.path.exists, secret_files(run)):
+        if mount_holding(path).type != "tmpfs" and not ending.error:
+            raise Failure(
+                f"{path} holds a secret, which would be in the image.", "Remove it, and give it to each clone."
+            )
+    return ending

@@ -1,0 +1,23 @@
+"""Drain a machine that is about to be wiped, and mark it, so that it is not taken for its successor."""
+
+from contextlib import suppress
+
+from hostagent.base.errors import Failure
+from hostagent.base.paths import STATE
+from hostagent.base.sysfs import boot_id, machine_id
+from hostagent.system.files import Files
+
+from ..engine.events import RunEnded
+from . import Retire, Session, drain
+
+
+def run(job: Retire, session: Session) -> RunEnded:
+    ending = drain.run(job, session)
+    if ending.error:
+        return ending
+    mark = None
+    with suppress(Failure, OSError):  # a disk that takes no writes is one reason to re-image
+        Files().write(str(STATE / job.mark), "", mode=0o644)
+        mark = job.mark
+    session.attach("old_machine", {"id": machine_id(), "boot_id": boot_id(), "mark": mark})
+    return ending

@@ -1,0 +1,53 @@
+"""Images of baked hosts, and hosts that boot from one with nothing written into it."""
+
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from hostagent.controller.fleet.throwaway.host import PORT
+from hostagent.testing import TestHost
+
+_SSHD = "etc/ssh/sshd_config.d/throwaway.conf"
+
+
+def image_of(host, folder):
+    """Shut the host down, and copy its disk."""
+    host.shut_down()
+    subprocess.run(["cp", "-aT", host.root, folder], check=True)
+    return Path(folder)
+
+
+class Clone(TestHost):
+    """It is named from outside, as by DHCP. `files` stand for what its cloud brings, and `environment` leads there."""
+
+    def __init__(self, image, name="", *, environment=None, files=None, **options):
+        super().__init__(image, name, **options)
+        self._files = dict(files or {})
+        if environment:
+            assignments = shlex.join(f"{key}={value}" for key, value in environment.items())
+            self._files["etc/systemd/system.conf.d/cloud.conf"] = f"[Manager]\nDefaultEnvironment={assignments}\n"
+
+    def create(self):
+        super().create()
+        for own in self.root.glob("etc/ssh/ssh_host_*"):
+            own.unlink()
+        for path in self._image / "etc/hostname", self._image / "etc/hosts", *self._image.glob("etc/ssh/ssh_host_*"):
+            shutil.copy2(path, self.root / path.relative_to(self._image))
+        self.known_hosts.write_text("")
+        for name, text in self._files.items():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_text(text)
+
+    def take_the_place_of(self, old):
+        """Before its boot: answer at that host's address, and to its user's key."""
+        settings = self.root / _SSHD
+        settings.write_text(settings.read_text().replace(f"{self.address}:{PORT}", f"{old.address}:{PORT}"))
+        self.address = old.address
+        shutil.copy(f"{old.key}.pub", self.root / "root/.ssh/authorized_keys")
+
+    def wait_for_first_boot(self, seconds=120):
+        mark, log = "/var/lib/hostagent/at-boot/first-boot", "journalctl -u hostagent-first-boot -o cat"
+        self.wait_until(f"! test -e {mark} || {log} | grep -c 'hostagent: failed'", seconds)
+        assert not self.holds(f"test -e {mark}"), self.sh(log)
+        self.wait_until("! systemctl list-jobs | grep -c hostagent-")
