@@ -9,6 +9,9 @@ from hostagent.controller.fleet.throwaway.host import PORT
 from hostagent.testing import TestHost
 
 _SSHD = "etc/ssh/sshd_config.d/throwaway.conf"
+_ENVIRONMENT = "etc/systemd/system.conf.d/cloud.conf"
+# A container sees this machine's hardware, which may be a real cloud's. A cloud that is named counts before that.
+_NO_CLOUD = {"AWS_EC2_METADATA_SERVICE_ENDPOINT": "http://127.0.0.1:9", "AWS_EC2_METADATA_DISABLED": "true"}
 
 
 def image_of(host, folder):
@@ -23,10 +26,8 @@ class Clone(TestHost):
 
     def __init__(self, image, name="", *, environment=None, files=None, **options):
         super().__init__(image, name, **options)
-        self._files = dict(files or {})
-        if environment:
-            assignments = shlex.join(f"{key}={value}" for key, value in environment.items())
-            self._files["etc/systemd/system.conf.d/cloud.conf"] = f"[Manager]\nDefaultEnvironment={assignments}\n"
+        assignments = shlex.join(f"{key}={value}" for key, value in (environment or _NO_CLOUD).items())
+        self._files = {_ENVIRONMENT: f"[Manager]\nDefaultEnvironment={assignments}\n", **(files or {})}
 
     def create(self):
         super().create()
