@@ -1,0 +1,123 @@
+"""Whether what the counters show has cost the run time. Nothing here reads a clock or a file.
+
+Other work counts only as far as the run had to wait for it. What the run does to itself is no disturbance.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from hostagent.base.values import readable_bytes
+from hostagent.system.cpus import as_list
+
+from .disturbance import Disturbance, Kind
+from .machine import TICK, Counters
+from .tasks import Other, OwnUse
+
+# Of the run's time. It lies well under 5%, so that a run which lost that much is not missed.
+_LEAST_SHARE = 0.03
+# Bytes understate what a few small or synchronous requests cost a stream of large ones.
+_LEAST_SHARE_OF_DISK, _LEAST_BYTES = 0.01, 1 << 20
+# A modest disk's speed, to turn bytes into the time that they may have taken.
+_BYTES_A_SECOND = 200 << 20
+# The file system's own writes, which no process is charged for: a journal's commit at most for each call.
+_COMMIT_BYTES, _COMMIT_TIMES, _METADATA_SHARE = 64 << 10, 16, 0.1
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Between the start of a watch and now."""
+
+    cpus: Collection[int]
+    cores: int
+    machine: Counters
+    own: OwnUse
+    others: Sequence[Other] = ()
+
+    def matters(self, lost: float, of: float = 0) -> bool:
+        """The kernel counts each CPU's time in ticks, so a few of those are only rounding."""
+        rounding = TICK * (0.5 + math.sqrt(len(self.cpus)))
+        return lost > max(_LEAST_SHARE * max(of, self.machine.seconds), rounding)
+
+    def share(self, seconds: float) -> str:
+        return f"{min(seconds / self.machine.seconds, 1):.0%}"
+
+    def share_of_cpus(self, seconds: float) -> str:
+        return f"{seconds / self.machine.seconds / len(self.cpus):.1%} of CPU{'s' * (len(self.cpus) > 1)} {as_list(self.cpus)}"
+
+
+def judge(seen: Observed) -> list[Disturbance]:
+    return [found for rule in (_cpu, _steal, _io, _memory, _throttle) for found in rule(seen)]
+
+
+def _cpu(seen: Observed) -> Iterator[Disturbance]:
+    machine, own = seen.machine, seen.own
+    if not machine.counted:  # a sandbox that makes /proc/stat up
+        return
+    capacity = len(seen.cpus) * machine.seconds
+    # Idle time is exact, where busy time is sampled. The kernel's threads mostly serve the run's own I/O.
+    taken = capacity - machine.unused - own.cpu - sum(each.cpu for each in seen.others if each.is_kernel)
+    if not seen.matters(taken):
+        return
+    # Threads that ended unseen are taken to have met the others as often as chance has it.
+    waited = own.waited + max(own.cpu - own.seen_cpu, 0) * taken / max(capacity - taken, TICK)
+    # With more work than cores, SMT siblings slow each other, and nobody waits.
+    waited += max(own.cpu + taken - seen.cores * machine.seconds, 0)
+    waited_for_itself = waited > 2 * taken
+    if seen.matters(taken, of=own.cpu) if waited_for_itself else seen.matters(waited):
+        yield Disturbance(Kind.CPU, _who_took(seen, taken))
+
+
+def _who_took(seen: Observed, taken: float) -> str:
+    suspects = [each for each in seen.others if each.last_cpu in seen.cpus and not each.is_kernel]
+    worst = max(suspects, key=lambda each: each.cpu, default=None)
+    if not worst or worst.cpu < taken / len(seen.cpus) / 10:
+        return f"other processes took {seen.share_of_cpus(taken)}"
+    detail = f"{worst} took {seen.share(min(worst.cpu, taken))} of CPU {worst.last_cpu}"
+    if worst.cpu < taken / 2:
+        detail += f", and with others {seen.share_of_cpus(taken)}"
+    return detail
+
+
+def _steal(seen: Observed) -> Iterator[Disturbance]:
+    busy = len(seen.cpus) * seen.machine.seconds - seen.machine.unused
+    if seen.matters(seen.own.cpu) and seen.matters(seen.machine.stolen, of=busy):
+        yield Disturbance(Kind.STEAL, f"the hypervisor took {seen.share_of_cpus(seen.machine.stolen)}")
+
+
+def _io(seen: Observed) -> Iterator[Disturbance]:
+    machine, own = seen.machine, seen.own
+    journal = min(_COMMIT_BYTES * own.write_calls, _COMMIT_TIMES * own.written) + _METADATA_SHARE * own.written
+    charged_to_others = min(sum(each.written for each in seen.others), machine.written)
+    foreign = max(machine.read - own.read, 0) + max(machine.written - own.written - journal, charged_to_others)
+    moved = own.read + own.written
+    if not moved or foreign < _LEAST_BYTES:
+        return
+    asleep = machine.seconds - own.longest_awake - max(own.cpu - own.seen_cpu, 0)
+    on_disk = min(max(asleep, moved / _BYTES_A_SECOND), machine.disks_busy, machine.seconds)
+    if seen.matters(on_disk) and on_disk * foreign / (foreign + moved) > _LEAST_SHARE_OF_DISK * machine.seconds:
+        detail = f"other work moved {readable_bytes(int(foreign))} on the disks"
+        worst = max(seen.others, key=lambda each: each.read + each.written, default=None)
+        if worst and worst.read + worst.written > foreign / 10:
+            detail += f", above all {worst}"
+        yield Disturbance(Kind.IO, detail)
+
+
+def _memory(seen: Observed) -> Iterator[Disturbance]:
+    machine, own = seen.machine, seen.own
+    if seen.matters(machine.memory_stall):
+        detail = f"memory was short for {seen.share(machine.memory_stall)} of the time"
+    elif machine.refaulted > own.read / 2 and seen.matters(min(machine.refaulted, own.read) / _BYTES_A_SECOND):
+        detail = f"memory was short, so {readable_bytes(int(machine.refaulted))} had to be read again"
+    else:
+        return
+    if largest := max(seen.others, key=lambda each: each.memory, default=None):
+        detail += f". Of the other processes, {largest} held the most: {readable_bytes(largest.memory)}"
+    yield Disturbance(Kind.MEMORY, detail)
+
+
+def _throttle(seen: Observed) -> Iterator[Disturbance]:
+    if seen.matters(seen.machine.over_quota, of=seen.own.cpu):
+        yield Disturbance(Kind.THROTTLE, f"a control group's CPU quota held it for {seen.machine.over_quota:.2f} s")
+    if seen.matters(seen.machine.overheated, of=seen.own.cpu):
+        yield Disturbance(Kind.THROTTLE, f"heat slowed {seen.share_of_cpus(seen.machine.overheated)}")
