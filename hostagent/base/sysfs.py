@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 CAP_IPC_LOCK, CAP_SYS_ADMIN = 14, 21
+# The kernel gives its first namespace of process ids this fixed number.
+_FIRST_PID_NAMESPACE = "pid:[4026531836]"
 
 
 def read_line(path: str | Path) -> str:
@@ -30,6 +32,11 @@ def process_identity(pid: int) -> list[int | str]:
     """Tells a living process from one that has ended, and from a later one with the same number."""
     fields = read_line(f"/proc/{pid}/stat").rpartition(")")[2].split()
     return [pid, boot_id(), *(fields[19:20] if fields[:1] != ["Z"] else ())]
+
+
+def sees_every_process() -> bool:
+    """A container sees only its own."""
+    return os.readlink("/proc/self/ns/pid") == _FIRST_PID_NAMESPACE
 
 
 def has_capability(number: int) -> bool:

@@ -5,13 +5,13 @@ import os
 from collections.abc import Callable, Iterator
 
 from hostagent.base.paths import RESULTS
-from hostagent.system.lock import wait_for_lock
+from hostagent.system.lock import is_held_by_an_ancestor, wait_for_lock
 
 
 @contextlib.contextmanager
 def machine_to_itself(tell: Callable[[str], None]) -> Iterator[None]:
     """On a host that has the service, any user can lock its results folder."""
-    if not os.access(RESULTS, os.R_OK):
+    if not os.access(RESULTS, os.R_OK) or is_held_by_an_ancestor(RESULTS):  # `quiet` may have started this one
         yield
         return
     descriptor = os.open(RESULTS, os.O_RDONLY)

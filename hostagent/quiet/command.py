@@ -16,7 +16,7 @@ from hostagent.bench.exclusive import machine_to_itself
 from hostagent.system import cpus, units
 from hostagent.system.lock import is_held_by_an_ancestor
 
-from . import shield
+from . import HELP, shield
 from .caller import Caller
 from .child import SCHEMA, Outcome, run_watched
 from .holding import has_workers_to_hold, hold_workers
@@ -25,11 +25,6 @@ from .placement import choose
 from .timers import pause_timers
 
 _FAILED, _DISTURBED = 1, 2
-HELP = {
-    "run": "The command, for bash. Under sudo it runs as the user who called sudo.",
-    "cpus": "How many CPUs it gets. Default: the reserved ones, or else all but one core.",
-    "out": "Write the outcome to this file, as JSON.",
-}
 
 
 def _tell(text: str, colour: str | None = None) -> None:

@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import Any, TypedDict, cast
 
 from hostagent.base.errors import Failure
 from hostagent.base.paths import FULL_TIER_PYTHON
@@ -138,6 +138,19 @@ def load_libcuda() -> "ctypes.CDLL":
             "or list its folder in /etc/ld.so.conf.d and run ldconfig."
         )
         raise Failure(f"the driver answers, but its {_LIBCUDA} is not on the loader's path.", fix) from None
+
+
+def load_nvml() -> Any:
+    """NVML's binding, or None if the driver's library is not installed."""
+    for folder in "", "/usr/local/nvidia/lib64/", "/usr/lib/wsl/lib/":
+        try:
+            ctypes.CDLL(f"{folder}libnvidia-ml.so.1")  # the binding then finds it loaded
+        except OSError:
+            continue
+        import pynvml
+
+        return pynvml
+    return None
 
 
 def python_with_cupy() -> str:

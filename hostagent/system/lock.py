@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -10,9 +11,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hostagent.base.errors import Failure
-from hostagent.base.sysfs import process_identity
+from hostagent.base.sysfs import process_identity, read_line
 
-from . import commands
+from . import commands, processes
 from .stored import now
 
 # The lock file has two: who holds it, and the command that they last started.
@@ -63,6 +64,14 @@ def is_locked(folder: Path) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
+
+
+def is_held_by_an_ancestor(path: Path) -> bool:
+    """Waiting for such a lock would never end."""
+    if not path.exists():
+        return False
+    holders = re.findall(rf"(?m)^\d+: FLOCK +\w+ +WRITE +(\d+) \w+:\w+:{path.stat().st_ino} ", read_line("/proc/locks"))
+    return any(str(process.pid) in holders for process in processes.ancestors())
 
 
 def _record(descriptor: int, text: str, offset: int) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hostagent.quiet.command import HELP, run_quietly
+from hostagent.quiet import HELP
 
 from ._command import Call, command, flag
 
@@ -17,6 +17,8 @@ class QuietFlags:
 @command()
 def quiet(call: Call, flags: QuietFlags) -> int:
     """Run your benchmark on CPUs of its own. Exits with its code, or with 2 if it was disturbed."""
+    from hostagent.quiet.command import run_quietly
+
     code = run_quietly(flags.run, flags.cpus, flags.out, as_json=call.as_json, dry=call.dry)
     if call.dry:
         call.answer()
