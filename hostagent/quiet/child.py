@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hostagent.bench.watch import Watch, tasks
-from hostagent.bench.watch.disturbance import Disturbance
+from hostagent.bench.disturbance import Disturbance
 from hostagent.system.cpus import PARTITION, whole_cores
 
 from . import shield

@@ -8,7 +8,7 @@ from typing import Any
 from hostagent.base.sysfs import sees_every_process, read_line
 from hostagent.system.gpus import load_nvml
 
-from .disturbance import Disturbance, Kind
+from ..disturbance import Disturbance, Kind
 
 # Not the power cap, nor the driver's own care for heat. Any real load reaches those.
 _SLOWDOWNS = 0x8 | 0x40 | 0x80

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from hostagent.base.values import readable_bytes
 from hostagent.system.cpus import as_list
 
-from .disturbance import Disturbance, Kind
+from ..disturbance import Disturbance, Kind
 from .machine import TICK, Counters
 from .tasks import Other, OwnUse
 
