@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from .disturbance import Disturbance
+
 STORAGE = "storage"
 # Its rows have the form of storage rows, with the loader as the engine.
 MODEL_LOAD = "model_load"
+NOISE = "noise"
 Better = Literal["higher", "lower"]
 
 
@@ -29,6 +32,8 @@ class Measurement:
     # Whether the work was checked. None: there was no check.
     verified: bool | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    # None: it was not watched.
+    disturbances: Sequence[Disturbance] | None = None
 
     @property
     def merit(self) -> float:
@@ -47,6 +52,11 @@ class Measurement:
         """What tells it from the probe's other measurements."""
         return "" if self.probe == STORAGE else ", ".join(filter(None, (self.subject, self.setup)))
 
+    @property
+    def is_disturbed(self) -> bool:
+        """Such a figure says nothing against its host. But disturbances are what `noise` is a figure of."""
+        return bool(self.disturbances) and self.probe != NOISE
+
     def meets(self, floor: float) -> bool:
         """Where lower is better, the floor is the most that is allowed."""
         return self.merit >= (floor if self.better == "higher" else -floor)
@@ -58,6 +68,7 @@ class Measurement:
         else:
             own = {name: getattr(self, name) for name in ("probe", "subject", "unit", "better", "settings", "value")}
         figures = {"ci95": self.interval and list(self.interval), "samples": list(self.samples)}
+        watched = {} if self.disturbances is None else {"disturbances": [it.as_json() for it in self.disturbances]}
         return {
             "case": self.name,
             **own,
@@ -65,6 +76,7 @@ class Measurement:
             "reason": self.reason,
             **figures,
             "verified": self.verified,
+            **watched,
         }
 
     @classmethod
@@ -81,6 +93,7 @@ class Measurement:
         if better not in ("higher", "lower"):
             raise ValueError(f"`better` of {name} is neither higher nor lower")
         low, high = map(as_number, row.get("ci95") or (None, None))
+        disturbances = row.get("disturbances")
         return cls(
             probe=probe,
             name=name,
@@ -94,6 +107,7 @@ class Measurement:
             samples=row.get("samples", ()),
             verified=row.get("verified"),
             settings=settings,
+            disturbances=None if disturbances is None else list(map(Disturbance.from_json, disturbances)),
         )
 
 

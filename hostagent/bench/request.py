@@ -10,6 +10,7 @@ from hostagent.base.values import figure
 from hostagent.system import stored
 
 from . import results
+from .disturbance import in_words
 from .measurement import MODEL_LOAD, STORAGE, Measurement, measurements_in
 from .model.case import ModelCase
 from .probes import PROBES
@@ -89,9 +90,10 @@ class Request:
                     complaints.append(f"{name} was measured into host memory, although the host has a GPU.")
                 elif not best.meets(floor):
                     missed = "below its floor" if best.better == "higher" else "above its limit"
-                    complaints.append(
-                        f"{_label(best)} reached {figure(best.value)} {best.unit}, {missed} of {figure(floor)}."
-                    )
+                    complaint = f"{_label(best)} reached {figure(best.value)} {best.unit}, {missed} of {figure(floor)}."
+                    if best.disturbances:
+                        complaint += f" It was disturbed: {in_words(best.disturbances)}."
+                    complaints.append(complaint)
         return complaints
 
 

@@ -1,7 +1,8 @@
 """Run probes into one result document."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from hostagent.base.errors import Failure, explain
 from hostagent.system import stored
@@ -14,6 +15,7 @@ from .probes.model_load import ModelLoad
 from .probes.storage import Storage, Timetable
 from .results import SCHEMA, Document
 from .storage.case import Case
+from .watch import Watch
 
 
 def new_document(probes: Sequence[Probe], kind: str) -> Document:
@@ -43,11 +45,12 @@ def run_suite(
     probes = list(map(probe_named, names))
     document = new_document(probes, "bench")
     for name, probe in zip(names, probes, strict=True):
-        if name not in (STORAGE, MODEL_LOAD):  # those say more themselves
+        is_sampled = name in (STORAGE, MODEL_LOAD)  # those tell of each sample, and watch each
+        if not is_sampled:
             tell(name)
         before = len(document["results"])
         try:
-            for measurement in probe.measure():
+            for measurement in probe.measure() if is_sampled else _watched(probe):
                 row = json.loads(json.dumps(measurement.as_json(), allow_nan=False))
                 Measurement.from_json(row)  # one row that cannot be read would cost the whole file
                 document["results"].append(row)
@@ -60,6 +63,12 @@ def run_suite(
         except (Exception, SystemExit) as error:
             document["results"].append(probe.failed(explain(error)).as_json())
     return document
+
+
+def _watched(probe: Probe) -> Iterator[Measurement]:
+    with Watch() as watch:
+        for measurement in probe.measure():
+            yield replace(measurement, disturbances=watch.disturbances() if measurement.value else ())
 
 
 def passed(document: Document, *, every_engine: bool = True) -> bool:

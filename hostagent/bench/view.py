@@ -6,6 +6,7 @@ from typing import Any
 from hostagent.base.terminal import Terminal
 from hostagent.base.values import figure, readable_bytes
 
+from .disturbance import in_words
 from .measurement import MODEL_LOAD, STORAGE, Measurement, measurements_in
 
 _HEADINGS = ("case", "engine", "threads", "depth", "MiB/s", "95% interval", "IOPS", "p50 us", "p99 us", "cores", "path")
@@ -56,6 +57,10 @@ def show_remarks(terminal: Terminal, document: Mapping[str, Any]) -> None:
             engines[result.get("engine") or result["case"]] = None
     for reason, engines in reasons.items():
         terminal.say(f"{', '.join(engines)} {reason}", "red" if reason.startswith("failed") else "yellow")
+    for each in measurements_in(document):
+        if each.disturbances:
+            name = " on ".join(filter(None, (each.name, each.of_what or each.settings.get("engine"))))
+            terminal.say(f"{name} was disturbed: {in_words(each.disturbances)}.", "yellow")
     for note in document.get("notes", ()):
         terminal.say(note, "yellow")
     for verdict in document.get("verdicts", ()):

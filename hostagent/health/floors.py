@@ -1,9 +1,11 @@
-"""Measurements against their floors. A figure fails only when two runs in a row have missed."""
+"""Measurements against their floors. A figure fails only when two undisturbed runs in a row have missed."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from hostagent.base.values import figure
-from hostagent.bench.measurement import STORAGE, Measurement
+from hostagent.bench.disturbance import in_words
+from hostagent.bench.measurement import NOISE, STORAGE, Measurement
 
 from .finding import Code, Finding
 
@@ -16,6 +18,10 @@ def label(measurement: Measurement) -> str:
 
 def slow(measurement: Measurement, beside: str) -> Finding:
     detail = f"{label(measurement)} reached {figure(measurement.value)} {measurement.unit}, {beside}".strip()
+    if measurement.disturbances:
+        detail += f": {in_words(measurement.disturbances)}"
+    if measurement.probe == NOISE:
+        return Finding(NOISE, "fail", detail, "Stop what else runs on the host, or move it.", code=Code.SLOW)
     part = "part"
     if measurement.probe == STORAGE:
         part = "disk"
@@ -30,8 +36,12 @@ def unconfirmed(name: str, detail: str) -> Finding:
 
 
 def best_of(run: Sequence[Measurement]) -> dict[tuple[str, str], Measurement]:
-    """Of several engines for one case, the best counts."""
-    return {(each.name, each.of_what): each for each in sorted(run, key=lambda each: each.merit)}
+    """Of several engines for one case, the best counts. Any that was disturbed might have been the best."""
+    best: dict[tuple[str, str], Measurement] = {}
+    for each in sorted(run, key=lambda each: each.merit):
+        worse = best.get((each.name, each.of_what), each)
+        best[each.name, each.of_what] = replace(each, disturbances=each.disturbances or worse.disturbances)
+    return best
 
 
 def judge(
@@ -72,17 +82,20 @@ def _faults(
         elif floor is not None and not each.meets(floor):
             side = "below its floor" if each.better == "higher" else "above its limit"
             fault = slow(each, f"{side} of {figure(floor)}")
-            twice = key in before and before[key].value and not before[key].meets(floor)
-            if not twice:
+            earlier = before.get(key)
+            twice = earlier and earlier.value and not earlier.is_disturbed and not earlier.meets(floor)
+            if each.is_disturbed:  # a warning would clear a fault that stands
+                yield Finding(name, "unknown", fault.detail, "It was disturbed, and will be measured again.")
+            elif not twice:
                 yield unconfirmed(name, fault.detail)
-            elif (best := best_of(past()).get(key)) and _has_fallen(best, each, floor):
+            elif each.probe == NOISE or _has_fallen(best_of(past()).get(key), each, floor):
                 yield fault
             else:
                 yield Finding(name, "fail", fault.detail, "It is not known to have been faster. Check the floor.")
 
 
-def _has_fallen(best: Measurement, now: Measurement, floor: float) -> bool:
+def _has_fallen(best: Measurement | None, now: Measurement, floor: float) -> bool:
     """From above its floor, and by more than the runs of one host differ."""
-    if not (best.value and now.value and best.meets(floor)):
+    if not (best and best.value and now.value and best.meets(floor)):
         return False
     return min(best.value, now.value) < 0.9 * max(best.value, now.value)

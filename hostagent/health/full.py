@@ -36,7 +36,7 @@ class Busy(Failure):
 def measure(settings: Settings, tell: Callable[[str], None], memory: dict[str, Any]) -> list[Document]:
     """One run, or two if the first misses a floor. Oldest first. `memory` gains what the links had under load."""
     runs = [_run_once(settings, tell, memory)]
-    if any(each.code == Code.UNCONFIRMED for each in floors.judge(measurements_in(runs[0]), [], settings.floor)):
+    if any(each.code == Code.UNCONFIRMED for each in floors.judge(measurements_in(runs[0]), [], settings.limits)):
         runs.append(_run_once(settings, tell, memory))
     if os.access(STATE, os.W_OK):
         RESULTS.mkdir(exist_ok=True)
@@ -79,8 +79,10 @@ def require_idle(when: str) -> Health:
 
 
 def _run_once(settings: Settings, tell: Callable[[str], None], memory: dict[str, Any]) -> Document:
-    probes = GPU_PROBES if require_idle("had work, or cannot tell, so nothing was measured").found.get("gpus") else ()
-    fixed = {"dirs": (settings.dir,), "size": settings.size, "seconds": 0.5, "target": "auto" if probes else "host"}
+    has_gpus = require_idle("had work, or cannot tell, so nothing was measured").found.get("gpus")
+    # The noise comes first, since the links are checked from the first GPU probe on.
+    probes = [*settings.ceiling, *(GPU_PROBES if has_gpus else ())]
+    fixed = {"dirs": (settings.dir,), "size": settings.size, "seconds": 0.5, "target": "auto" if has_gpus else "host"}
     cases = cases_of(fixed, {})
     suite = Suite([STORAGE, *probes], [case.as_json() for case in cases], bounds=False)
     with _watching_links(memory) as hear:
@@ -94,7 +96,7 @@ def _run_once(settings: Settings, tell: Callable[[str], None], memory: dict[str,
         except Failure as failure:  # a full disk, say, must not hide a bad GPU
             document = new_document([], "bench")
             if probes:
-                document = run_apart(Suite(list(probes), []), progress, _SECONDS_FOR_A_SUITE)
+                document = run_apart(Suite(probes, []), progress, _SECONDS_FOR_A_SUITE)
             document["results"] += [unmeasured(case, failure).as_json() for case in cases]
     require_idle("took work meanwhile, so the figures were thrown away")
     return document | {"request": settings.parameters()}
@@ -107,7 +109,7 @@ def full_level(
     runs: list[list[Measurement]] = [[]]
     try:
         runs += map(measurements_in, measure(settings, tell, memory))
-        findings = floors.judge(runs[-1], runs[-2], settings.floor, partial(past_figures, settings.parameters()))
+        findings = floors.judge(runs[-1], runs[-2], settings.limits, partial(past_figures, settings.parameters()))
     except Failure as failure:
         findings = [Finding("figures", "unknown", failure.cause, failure.fix)]
     quick = run_quick_level()

@@ -39,6 +39,9 @@ def learnt_step(healths: Mapping[str, Health]) -> str:
     for name, floor in floors.items():
         key = name if name.isidentifier() else _written(name)
         lines.append(f"{key} = {floor:.15g}")
+    disturbed = {each.name for health in healths.values() for each in health.figures if each.is_disturbed}
+    if unlearnt := sorted(disturbed - floors.keys()):
+        lines += ["", f"# No floor was learnt for {', '.join(unlearnt)}: too many hosts were disturbed."]
     return "\n".join([*lines, ""])
 
 

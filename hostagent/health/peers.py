@@ -105,12 +105,12 @@ def _odd_parts(health: Health, usual: Mapping[str, Sequence[Any]]) -> dict[str, 
 
 
 def pools(healths: Mapping[str, Health]) -> list[list[tuple[str, Measurement]]]:
-    """The figures that should be alike, with their hosts."""
+    """The undisturbed speeds that should be alike, with their hosts."""
     found: dict[tuple[Any, ...], list[tuple[str, Measurement]]] = {}
     for host, health in healths.items():
         models = parts_of(health.found.get("gpu_model", {}))
         for each in health.figures:
-            if each.value:
+            if each.value and each.better == "higher" and not each.is_disturbed:
                 gpu_model = models.get(each.subject) or models.get("GPU 0")
                 key = (health.found.get("cpu_model"), gpu_model, *series_of(each))
                 found.setdefault(key, []).append((host, each))

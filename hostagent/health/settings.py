@@ -57,11 +57,17 @@ class Settings:
 
     @property
     def measures(self) -> bool:
-        return bool(self.schedule or self.floor or self.ceiling)
+        return bool(self.schedule or self.limits)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Each figure knows whether its limit is the least or the most."""
+        return self.floor | self.ceiling
 
     def parameters(self) -> dict[str, Any]:
         """What decides the figures, as a result file's `request`. A new floor needs no new run."""
-        return {"health": "full", "dir": self.dir, "size": self.size}
+        probes = {"probes": sorted(self.ceiling)} if self.ceiling else {}
+        return {"health": "full", "dir": self.dir, "size": self.size, **probes}
 
     @property
     def awaited(self) -> list[Worker]:

@@ -2,6 +2,7 @@
 
 from hostagent.base.errors import Failure, nearest
 from hostagent.base.paths import library_files, package_files
+from hostagent.bench.measurement import NOISE
 from hostagent.bench.storage.case import DEFAULT_SHAPES, shape_name
 from hostagent.system import code_copy
 
@@ -15,9 +16,10 @@ _OF_THE_GATE = ("benchmark", "figures", "flapping", "idle", "gate", "workers")
 
 
 def check_names_in(settings: Settings) -> None:
-    built_in = [*check_names(), *FIGURES, *_OF_THE_GATE]
+    built_in = [*check_names(), *FIGURES, NOISE, *_OF_THE_GATE]
     for key, names, known in (
         ("floor", settings.floor, FIGURES),
+        ("ceiling", settings.ceiling, [NOISE]),
         ("ignore", settings.ignore, [*built_in, *settings.commands]),
     ):
         for name in (name for name in names if name not in known):
@@ -34,5 +36,5 @@ def install_code() -> None:
 
 def lacks_figures(settings: Settings) -> bool:
     """Whether a floor has no figure to judge, and no run is waiting."""
-    unmeasured = settings.floor and not next(standings(settings)).newest
+    unmeasured = settings.limits and not next(standings(settings)).newest
     return bool(unmeasured) and FULL_UNIT not in record.load().due

@@ -39,7 +39,7 @@ class Standing:
 def standings(settings: Settings, faults: Collection[str] = ()) -> Iterator[Standing]:
     """`faults` names the checks that keep the host out."""
     if settings.measures:
-        yield _standing(FULL_UNIT, settings.parameters(), settings.floor, settings.ignore, faults)
+        yield _standing(FULL_UNIT, settings.parameters(), settings.limits, settings.ignore, faults)
     if "benchmark" not in settings.ignore and (installed := Installed.load()):
         asked = installed.request
         names = [case.name for case in asked.cases()] + asked.probes

@@ -10,8 +10,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from hostagent.bench.watch import Watch, tasks
 from hostagent.bench.disturbance import Disturbance
+from hostagent.bench.watch import Watch, tasks
 from hostagent.system.cpus import PARTITION, whole_cores
 
 from . import shield

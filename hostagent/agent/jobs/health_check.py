@@ -39,7 +39,7 @@ def run(job: HealthCheck, session: Session) -> None:
     else:
         health = quick()
     health.workers = worker_rows(Observer(own), state)
-    asked = {"expected": [*settings.expect, *settings.floor], "ignored": settings.ignore}
+    asked = {"expected": [*settings.expect, *settings.limits], "ignored": settings.ignore}
     session.attach("health", health.as_json() | asked)
 
 

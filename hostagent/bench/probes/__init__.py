@@ -52,9 +52,9 @@ class Probe:
 
     def failed(self, reason: str, subject: str = "") -> Measurement:
         name = name_of(type(self))
-        return Measurement(
-            probe=name, name=name, subject=subject, unit=self.unit, better=self.better, status="failed", reason=reason
-        )
+        measurement = Measurement(probe=name, name=name, subject=subject, unit=self.unit, better=self.better)
+        measurement.status, measurement.reason, measurement.disturbances = "failed", reason, ()
+        return measurement
 
 
 PROBES = Registry(Probe)

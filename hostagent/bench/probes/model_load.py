@@ -16,7 +16,7 @@ from ..model.runner import ModelRunner
 from ..storage.bottleneck import Pace
 from ..storage.conditions import of_machine
 from ..storage.core.bindings import library
-from ..storage.sampling import Round
+from ..storage.sampling import Round, watched_rounds
 from . import Probe
 
 _SMALL_BYTES = 256 << 20
@@ -72,8 +72,10 @@ class ModelLoad(Probe):
         return outcome.not_loaded(self.runner, self._current, Failure(reason))
 
     def _loads(self, loader: Loader, cached: bool) -> list[Round]:
-        loads, repeats = [], self.runner.case.repeats
-        for number in range(repeats):
+        repeats = self.runner.case.repeats
+
+        def take(number: int) -> Round:
             self.tell(f"model_load, {loader.label}, {'cached' if cached else 'cold'}: sample {number + 1} of {repeats}")
-            loads.append(self.runner.sample(loader, cached))
-        return loads
+            return self.runner.sample(loader, cached)
+
+        return watched_rounds(take, repeats)

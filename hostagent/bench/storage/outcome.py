@@ -8,6 +8,7 @@ from typing import Any
 
 from hostagent.base.errors import Failure
 
+from ..disturbance import one_of_each_kind
 from ..measurement import STORAGE, Measurement
 from ..statistics import median_interval
 from .case import TORCH_ENGINES, Case, Unavailable
@@ -37,7 +38,7 @@ def unmeasured(case: Case, failure: Failure | None, left_open: Sequence[str] | N
         **dict.fromkeys(["source", "data_path"], "unknown"),
         "parts": [],
     }
-    row = Measurement(probe=STORAGE, name=case.name, subject=folder, unit="MiB/s", settings=settings)
+    row = Measurement(probe=STORAGE, name=case.name, subject=folder, unit="MiB/s", settings=settings, disturbances=())
     if failure:
         row.status, row.reason = "unavailable" if isinstance(failure, Unavailable) else "failed", str(failure)
         row.verified = False if isinstance(failure, WrongData) else None
@@ -47,6 +48,7 @@ def unmeasured(case: Case, failure: Failure | None, left_open: Sequence[str] | N
 def figures_of(rounds: Sequence[Round]) -> dict[str, Any]:
     samples = [each.mib_per_s for each in rounds]
     interval = median_interval(samples)
+    disturbances = one_of_each_kind(found for each in rounds for found in each.disturbances)
     return {
         "mib_per_s": _rounded(statistics.median(samples)),
         "ci95": interval and list(map(_rounded, interval)),
@@ -54,6 +56,7 @@ def figures_of(rounds: Sequence[Round]) -> dict[str, Any]:
         "cpu_cores": round(statistics.median(each.cpu_cores for each in rounds), 2),
         "began": [round(each.began, 3) for each in rounds],
         "ended": [round(each.ended, 3) for each in rounds],
+        "disturbances": [each.as_json() for each in disturbances],
     }
 
 

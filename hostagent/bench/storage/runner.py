@@ -17,7 +17,7 @@ from .core.bindings import library
 from .gds import gds_counters, without_compatibility_mode
 from .outcome import measured, unmeasured
 from .processes import WorkerProcess
-from .sampling import Round, Sampler
+from .sampling import Round, Sampler, watched_rounds
 from .scratch import ScratchFiles
 from .search.candidates import candidates
 from .search.race import race
@@ -58,7 +58,8 @@ class Runner:
             with self.sampler(case) as sampler:
                 self.tell(f"{case.name}, {case.engine}: warming up")
                 sampler.sample(min(case.seconds, _WARM_UP_SECONDS))
-                rounds = [self._verified_round(sampler, number, starts) for number in range(case.repeats)]
+                take = functools.partial(self._verified_round, sampler, starts)
+                rounds = watched_rounds(take, case.repeats, may_retake=not starts)  # other hosts keep to `starts`
             storages = {place: self.admission.storage(case, place) for place in case.places}
             return measured(case, rounds, storages, sampler.data_path, left_open)
         except Failure as failure:
@@ -121,7 +122,7 @@ class Runner:
         except Failure:
             return 0  # if they all fail, the first runs and says why
 
-    def _verified_round(self, sampler: Sampler, number: int, starts: Sequence[float]) -> Round:
+    def _verified_round(self, sampler: Sampler, starts: Sequence[float], number: int) -> Round:
         case = sampler.case
         self.tell(f"{case.name}, {case.engine}: sample {number + 1} of {case.repeats}")
         sample = sampler.sample(None if case.op == "write" else case.seconds, starts[number] if starts else None)

@@ -2,13 +2,15 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Any
 
 from hostagent.base.errors import Failure
 
+from ..disturbance import Disturbance
+from ..watch import Watch
 from .case import Case
 from .processes import WorkerProcess
 
@@ -38,6 +40,7 @@ class Round:
     ended: float
     # What each process answered.
     parts: Sequence[dict[str, Any]] = ()
+    disturbances: Sequence[Disturbance] = ()
 
     @classmethod
     def of(cls, parts: Sequence[dict[str, Any]]) -> "Round":
@@ -52,6 +55,24 @@ class Round:
     @property
     def mib_per_s(self) -> float:
         return self.size / MIB / self.seconds
+
+
+def watched_rounds(take: Callable[[int], Round], count: int, *, may_retake: bool = True) -> list[Round]:
+    """`take` gets each one's number. One that is disturbed is taken once more, unless that has already been in vain."""
+    rounds = []
+    for number in range(count):
+        sample = _watched(take, number)
+        if sample.disturbances and may_retake:
+            sample = _watched(take, number)
+            may_retake = not sample.disturbances
+        rounds.append(sample)
+    return rounds
+
+
+def _watched(take: Callable[[int], Round], number: int) -> Round:
+    with Watch() as watch:
+        sample = take(number)
+        return replace(sample, disturbances=watch.disturbances())
 
 
 class Sampler:

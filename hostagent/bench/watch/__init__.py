@@ -9,8 +9,8 @@ from pathlib import Path
 
 from hostagent.system.cpus import core_of, whole_cores
 
-from . import tasks
 from ..disturbance import Disturbance
+from . import tasks
 from .gpus import Gpus
 from .machine import Machine, own_groups
 from .rules import Observed, judge

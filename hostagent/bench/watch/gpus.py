@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
-from hostagent.base.sysfs import sees_every_process, read_line
+from hostagent.base.sysfs import read_line, sees_every_process
 from hostagent.system.gpus import load_nvml
 
 from ..disturbance import Disturbance, Kind
@@ -55,7 +55,9 @@ class Gpus:
         reasons = self._nvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._devices[number])
         self._slowed[number] += bool(reasons & _SLOWDOWNS)
         if self._slowed[number] >= _LOOKS_TO_A_SLOWDOWN:
-            self.found[Kind.THROTTLE, number] = Disturbance(Kind.THROTTLE, f"heat or a lack of power slowed GPU {number}")
+            self.found[Kind.THROTTLE, number] = Disturbance(
+                Kind.THROTTLE, f"heat or a lack of power slowed GPU {number}"
+            )
 
 
 def _has_a_context(pid: int) -> bool:

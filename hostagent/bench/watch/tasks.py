@@ -112,7 +112,9 @@ class Family:
         for pid in self.pids - {os.getpid()}:
             cpu += sum(map(int, _stat(pid)[1][11:15])) * TICK
         traffic = [numbers_in(f"/proc/{pid}/io") for pid in self.pids]
-        return OwnUse(cpu, *(sum(each.get(key, 0) for each in traffic) for key in ("read_bytes", "write_bytes", "syscw")))
+        return OwnUse(
+            cpu, *(sum(each.get(key, 0) for each in traffic) for key in ("read_bytes", "write_bytes", "syscw"))
+        )
 
 
 def everyone() -> dict[int, Other]:

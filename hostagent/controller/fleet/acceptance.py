@@ -24,7 +24,7 @@ def compare(
     second = peers.odd_figures(healths | again)
     for host in suspects:
         figures = again[host].figures if host in again else []
-        measured = {(each.subject, *peers.series_of(each)) for each in figures if each.value}
+        measured = {(each.subject, *peers.series_of(each)) for each in figures if each.value and not each.is_disturbed}
         for key, finding in first[host].items():
             if key not in measured and key[1:] not in measured:
                 unknown = Finding(finding.name, "unknown", finding.detail, "It could not be measured again.")

@@ -69,7 +69,7 @@ def _run_checks(
             if standing.wants_a_run:
                 wanted_runs.append(WantedRun(standing.unit, standing.newest, standing.is_unconfirmed))
     except (Failure, OSError, ValueError, LookupError, TypeError) as error:
-        names = {"figures", *settings.floor, *({"benchmark"} & faults)}
+        names = {"figures", *settings.limits, *({"benchmark"} & faults)}
         health.checks += [Finding(name, "unknown", explain(error)) for name in sorted(names)]
     health.checks = expectations.with_losses(health.checks, state.most, health.found)
     if any(finding.name == "gpu_driver" and finding.status != "ok" for finding in health.checks):
