@@ -6,15 +6,16 @@ import pytest
 
 from hostagent.testing import step
 from kit import cli
+from tests import idle_machine
 
 LEFT_OUT = ["file_systems", "xid", "io_errors", "nvme_health", "nvme_wear", "memory_errors"]
 
 
 @pytest.fixture
 def health(tmp_path):
-    def health(*flags, code, before="", **parameters):
+    def health(*flags, code, before="", preexec_fn=None, **parameters):
         (tmp_path / "hostagent.toml").write_text(before + step("health", ignore=LEFT_OUT, **parameters))
-        return cli.hostagent("health", *flags, code=code, cwd=tmp_path)
+        return cli.hostagent("health", *flags, code=code, cwd=tmp_path, preexec_fn=preexec_fn)
 
     return health
 
@@ -36,6 +37,8 @@ def test_the_exit_code_follows_the_verdict(health):
     [
         ({"expect": {"gpu": 8}}, "Did you mean `gpus`"),
         ({"floor": {"gem": 1}}, "Did you mean `gemm`"),
+        ({"ceiling": {"nose": 1}}, "Did you mean `noise`"),
+        ({"floor": {"noise": 1}}, "`floor` names `noise`"),
         ({"interval": 0}, "above 0"),
     ],
 )
@@ -53,6 +56,7 @@ def test_full_measures_again_before_a_floor_fails_and_learns(health, tmp_path):
         "--learn",
         "learnt.toml",
         code=2,
+        preexec_fn=idle_machine.for_a_command(tmp_path),
         dir=str(disk),
         size="8M",
         floor={"rand_4k": 10**9},

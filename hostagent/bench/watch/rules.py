@@ -43,7 +43,8 @@ class Observed:
         return f"{min(seconds / self.machine.seconds, 1):.0%}"
 
     def share_of_cpus(self, seconds: float) -> str:
-        return f"{seconds / self.machine.seconds / len(self.cpus):.1%} of CPU{'s' * (len(self.cpus) > 1)} {as_list(self.cpus)}"
+        which = f"CPUs {as_list(self.cpus)}" if len(self.cpus) > 1 else f"CPU {as_list(self.cpus)}"
+        return f"{seconds / self.machine.seconds / len(self.cpus):.1%} of {which}"
 
 
 def judge(seen: Observed) -> list[Disturbance]:

@@ -48,7 +48,7 @@ class Gpus(Hardware):
     gives = ("gpu_driver", "gpu_ecc", "gpu_remap", "gpu_slowdown", "gpu_nvlinks", "pcie_replays", "fabric_manager")
 
     def findings(self) -> Iterator[Finding]:
-        if (nvml := _library()) is None:
+        if (nvml := gpus.load_nvml()) is None:
             yield from self._without_library()
             return
         try:
@@ -134,18 +134,6 @@ class Gpus(Hardware):
 
 def _lost(detail: str) -> Finding:
     return Finding("gpu_driver", "fail", detail, "See why in `dmesg`.", "reboot", Code.GPU_LOST)
-
-
-def _library() -> Any:
-    for folder in "", "/usr/local/nvidia/lib64/", "/usr/lib/wsl/lib/":
-        try:
-            ctypes.CDLL(f"{folder}libnvidia-ml.so.1")  # the binding then finds it loaded
-        except OSError:
-            continue
-        import pynvml
-
-        return pynvml
-    return None
 
 
 def _fabric_manager_process() -> Iterator[Finding]:

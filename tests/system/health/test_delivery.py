@@ -5,6 +5,7 @@ import pytest
 from hostagent.base.toml import read_toml
 from hostagent.testing import step
 from kit import cli
+from tests import idle_machine
 from tests.commands.test_health import LEFT_OUT
 from tests.system.conftest import booting
 from tests.system.health.test_measuring import TOOLS
@@ -17,9 +18,12 @@ def ask(request, tmp_path_factory):
     """Runs a command on three hosts. The second lacks its licence and libaio's header."""
     folder = tmp_path_factory.mktemp("delivery")
     with booting(request.config) as boot:
+        idle = idle_machine.for_a_host(tmp_path_factory.mktemp("counters"))
         hosts = [
             boot(
-                packages=TOOLS, name=f"bot-{number}", nspawn_options=[f"--bind={tmp_path_factory.mktemp('disk')}:/disk"]
+                packages=TOOLS,
+                name=f"bot-{number}",
+                nspawn_options=[f"--bind={tmp_path_factory.mktemp('disk')}:/disk", *idle],
             )
             for number in (1, 2, 3)
         ]

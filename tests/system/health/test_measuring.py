@@ -3,6 +3,7 @@
 import pytest
 
 from hostagent.testing import step
+from tests import idle_machine
 from tests.system.conftest import booting
 from tests.system.health.rig import begin_job, check, gate_step, install_runners
 
@@ -15,7 +16,8 @@ TOOLS = ("gcc", "libc6-dev", "libaio-dev", "liburing-dev", "python3-venv")
 def host(request, tmp_path_factory):
     (disk := tmp_path_factory.mktemp("disk")).chmod(0o777)
     with booting(request.config) as boot:
-        host = boot(packages=TOOLS, nspawn_options=[f"--bind={disk}:/disk"])
+        idle = idle_machine.for_a_host(tmp_path_factory.mktemp("counters"))
+        host = boot(packages=TOOLS, nspawn_options=[f"--bind={disk}:/disk", *idle])
         host.worker = install_runners(host, "gitlab")
         yield host
 

@@ -18,8 +18,8 @@ def library(tmp_path_factory):
 
 @pytest.fixture
 def look(library, tmp_path, monkeypatch):
-    load = gpus._library
-    monkeypatch.setattr(gpus, "_library", lambda: ctypes.CDLL(str(library)) and load())
+    load = gpus.gpus.load_nvml
+    monkeypatch.setattr(gpus.gpus, "load_nvml", lambda: ctypes.CDLL(str(library)) and load())
     monkeypatch.setattr("hostagent.system.gpus._PCI", tmp_path / "pci")
     monkeypatch.setattr("hostagent.system.gpus._DRIVEN", tmp_path / "driven")
     monkeypatch.setenv("STAND_IN_NVML", str(tmp_path / "state"))
