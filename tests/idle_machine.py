@@ -18,8 +18,9 @@ def _frozen(folder):
 
 
 def for_a_host(folder):
-    """Options for nspawn."""
-    return [f"--bind-ro={copy}:{original}" for copy, original in _frozen(folder)]
+    """Options for nspawn, which looks on the host itself for what it binds into /proc."""
+    counters = [f"--bind-ro=/counters/{copy.name}:{original}" for copy, original in _frozen(folder)]
+    return [f"--bind-ro={folder}:/counters", *counters]
 
 
 def for_a_command(folder):

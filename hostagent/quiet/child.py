@@ -7,7 +7,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from hostagent.bench.disturbance import Disturbance
@@ -30,8 +30,7 @@ class Outcome:
     disturbances: list[Disturbance]
 
     def as_json(self) -> dict[str, Any]:
-        found = {"disturbed": bool(self.disturbances), "disturbances": [each.as_json() for each in self.disturbances]}
-        return {"schema": SCHEMA, **vars(self), **found}
+        return {"schema": SCHEMA, **asdict(self), "disturbed": bool(self.disturbances)}
 
 
 def run_watched(script: str, given: set[int], is_shielded: bool, options: dict[str, Any]) -> Outcome:
