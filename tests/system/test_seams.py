@@ -39,7 +39,7 @@ PROBES = {
 
 
 def test_two_probes_reach_the_result_file_floors_metrics_report_page_and_csv(boot, tmp_path):
-    host = boot(packages=("gcc", "libc6-dev", "libaio-dev", "python3-venv"))
+    host = boot(packages=("gcc", "libc6-dev", "libaio-dev", "liburing-dev", "python3-venv"))
     floor = {"matmul": 600, "launch": 0.5}
     benchmark = step("benchmark", size="8M", seconds=0.01, engine="posix", probes=list(floor), floor=floor)
     config = host.config(benchmark, PROBES)

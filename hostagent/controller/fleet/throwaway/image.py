@@ -17,6 +17,21 @@ _PACKAGES = "systemd,systemd-sysv,dbus,openssh-server,sudo,python3,ca-certificat
 # They would take apt's locks at some moment after the boot.
 _MASKED = ("apt-daily.timer", "apt-daily-upgrade.timer")
 _OWN_CERTIFICATES = Path("/usr/local/share/ca-certificates")
+_BUILD_SECONDS = 1800
+# So that a killed build leaves no /dev mounted in the draft.
+_APART = "unshare", "--mount"
+# Adds packages to the image $1. No service starts, and apt leaves nothing behind.
+_ADD = r"""
+root=$1; shift
+mount -t proc proc "$root/proc"; mount --rbind /dev "$root/dev"; mount --bind -o ro /sys "$root/sys"
+printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$root/usr/sbin/policy-rc.d"
+rm -f "$root/etc/resolv.conf"; cp /etc/resolv.conf "$root/etc/"
+export DEBIAN_FRONTEND=noninteractive
+chroot "$root" apt-get update --error-on=any -oAcquire::Languages=none
+chroot "$root" apt-get install -y --no-install-recommends -oDPkg::Options::=--force-unsafe-io -- "$@"
+chroot "$root" apt-get clean
+rm -r "$root/usr/sbin/policy-rc.d" "$root"/var/lib/apt/lists/*_*
+"""
 
 
 class CannotBoot(Failure):
@@ -44,18 +59,21 @@ def base_image(release: str, more_packages: Sequence[str] = (), on_build: Callab
             on_build()
             draft = Path(f"{image}.draft")
             shutil.rmtree(draft, ignore_errors=True)
-            # In a mount namespace of its own, so that a killed build leaves no /dev mounted in the draft.
-            build = ["unshare", "--mount", "mmdebstrap", "--variant=apt", f"--include={packages}"]
-            commands.run([*build, '--aptopt=Acquire::Retries "4"', release, str(draft)], timeout=1800)
-            _finish(draft)
+            if more_packages:
+                commands.run(["cp", "-aT", str(base_image(release)), str(draft)])
+                commands.run([*_APART, "sh", "-ec", _ADD, "sh", str(draft), *more_packages], timeout=_BUILD_SECONDS)
+            else:
+                _bootstrap(release, draft)
+            (draft / "etc/machine-id").write_text("")
             draft.rename(image)
     return image
 
 
-def _finish(root: Path) -> None:
+def _bootstrap(release: str, root: Path) -> None:
+    options = "--variant=apt", f"--include={_PACKAGES}", '--aptopt=Acquire::Retries "4"'
+    commands.run([*_APART, "mmdebstrap", *options, release, str(root)], timeout=_BUILD_SECONDS)
     for unit in _MASKED:
         (root / "etc/systemd/system" / unit).symlink_to("/dev/null")
-    (root / "etc/machine-id").write_text("")
     # A network that inspects TLS needs this machine's own authorities, for pip too.
     if any(_OWN_CERTIFICATES.glob("**/*.crt")):
         shutil.copytree(_OWN_CERTIFICATES, root / _OWN_CERTIFICATES.relative_to("/"), dirs_exist_ok=True)
