@@ -21,6 +21,17 @@ def image_of(host, folder):
     return Path(folder)
 
 
+def replace_machine(old, new):
+    """Boot `new` at the address of `old`, for the same user. Its host key is its own."""
+    old.cut_power()
+    new.create()
+    settings = new.root / _SSHD
+    settings.write_text(settings.read_text().replace(f"{new.address}:{PORT}", f"{old.address}:{PORT}"))
+    new.address = old.address
+    shutil.copy(f"{old.key}.pub", new.root / "root/.ssh/authorized_keys")
+    new.boot()
+
+
 class Clone(TestHost):
     """It is named from outside, as by DHCP. `files` stand for what its cloud brings, and `environment` leads there."""
 
@@ -39,13 +50,6 @@ class Clone(TestHost):
         for name, text in self._files.items():
             (self.root / name).parent.mkdir(parents=True, exist_ok=True)
             (self.root / name).write_text(text)
-
-    def take_the_place_of(self, old):
-        """Before its boot: answer at that host's address, and to its user's key."""
-        settings = self.root / _SSHD
-        settings.write_text(settings.read_text().replace(f"{self.address}:{PORT}", f"{old.address}:{PORT}"))
-        self.address = old.address
-        shutil.copy(f"{old.key}.pub", self.root / "root/.ssh/authorized_keys")
 
     def wait_for_first_boot(self, seconds=120):
         mark, log = "/var/lib/hostagent/at-boot/first-boot", "journalctl -u hostagent-first-boot -o cat"

@@ -40,7 +40,7 @@ def configuration(master):
         [[step]]
         role = "health"
         schedule = ""
-        ignore = ["file_systems", "kernel_log"]
+        ignore = ["file_systems"]
         commands = { token = "test -e /etc/runner.token" }
     """
     steps = [
@@ -72,7 +72,7 @@ def baked(request, master):
         host.sh(f"{RUNNER_PACKAGE}\ntouch /etc/cloud/cloud-init.disabled")
         before = host.sh("cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub").splitlines()
         config = host.config(configuration(master.address))
-        run = host.ask("bake", "--config", config)
+        run = hostagent("bake", "--config", config, "--hosts", f"ssh:{host.name}", "--ssh-config", host.ssh_config, "--json")
         assert not host.holds("systemctl is-active runner hostagent-health.timer")
         host.shut_down()
         yield host, run, before, config
