@@ -77,7 +77,8 @@ class ThrowawayHost:
         self._set_up_ssh()
         (generators := self.root / "etc/systemd/system-generators").mkdir(exist_ok=True)
         for name in _NEEDLESS_GENERATORS:
-            (generators / f"systemd-{name}-generator").symlink_to("/dev/null")
+            with contextlib.suppress(FileExistsError):  # the image was made from such a host
+                (generators / f"systemd-{name}-generator").symlink_to("/dev/null")
 
     def boot(self) -> None:
         self._booted_init = None
