@@ -1,6 +1,6 @@
 """Everything the agent says is an event. The terminal, --json and the journal all read this one stream."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -111,6 +111,19 @@ class SendBundle(Event):
 @dataclass
 class Alive(Event):
     pass
+
+
+class Onlooker:
+    """A listener that is also told of what a run is about to do."""
+
+    def __call__(self, event: Event) -> None:
+        pass
+
+    def before_change(self) -> None:
+        pass
+
+    def before_write(self, step: Mapping[str, Any], path: str) -> None:
+        """Through `host.files`."""
 
 
 class Events:

@@ -21,13 +21,14 @@ from hostagent.system import stored
 from hostagent.system.files import Files
 from hostagent.system.mounts import read_mounts, unescape
 
+from .events import Onlooker
 from .host_config import HostConfig
 from .step_ids import Step, role_steps
 
 SCHEMA = 1
 UNITS = "/etc/systemd/system"
 # Any other file may be data. The last two would go on having an effect once their units were gone.
-_CONFIGURATION = "/etc/", "/var/lib/hostagent/at-boot/", "/opt/hostagent/bench.json"
+CONFIGURATION = "/etc/", "/var/lib/hostagent/at-boot/", "/opt/hostagent/bench.json"
 # Only built-in roles write these, so they are hostagent's even if a release that kept no ledger made them.
 _OWN_NAMES = (
     r"/etc/(systemd/system|modprobe\.d|modules-load\.d)/(.*/)?(zz-)?hostagent[\w.-]*"
@@ -57,7 +58,10 @@ class Ledger:
     A claim maps a step's role and subject, which a new id leaves as they are, to the same two as they are written.
     """
 
-    def __init__(self, folder: Path, config: HostConfig, *, read_only: bool) -> None:
+    def __init__(
+        self, folder: Path, config: HostConfig, *, read_only: bool, onlookers: Sequence[Onlooker] = ()
+    ) -> None:
+        self._onlookers = onlookers
         self._path = folder / "made.json"
         self._read_only = read_only
         self._fstab = os.path.realpath("/etc/fstab")
@@ -72,10 +76,10 @@ class Ledger:
         self._live: set[str] = set()
         self._unrun: set[str] = set()
         self._failed_roles: set[str] = set()
-        self._begin_step("")
+        self._begin_step({}, "")
 
-    def _begin_step(self, parameters: str) -> None:
-        self._parameters = parameters
+    def _begin_step(self, step: Step, parameters: str) -> None:
+        self._step, self._parameters = step, parameters
         self.looked: set[str] = set()
         self.opened: set[str] = set()
         self.read_as_text: set[str] = set()
@@ -110,10 +114,12 @@ class Ledger:
             self._mounted_before = {mount.path for mount in read_mounts()}
 
     def before_write(self, path: str) -> None:
+        for onlooker in self._onlookers:
+            onlooker.before_write(self._step, path)
         if path == self._fstab:
             if self._fstab_before is None:
                 self._fstab_before = self._fstab_lines()
-        elif path.startswith(_CONFIGURATION) and path not in self._marks_before:
+        elif path.startswith(CONFIGURATION) and path not in self._marks_before:
             self._marks_before[path] = self._mark(path)
 
     def before_command(self, argv: str | Sequence[str]) -> None:
@@ -128,19 +134,19 @@ class Ledger:
     def unrun(self, step: Step, *, failed: bool) -> None:
         """A step that is still there keeps what it made."""
         for inner in role_steps([step]):
-            self._unrun.add(_as_written(inner))
+            self._unrun.add(as_written(inner))
             if failed:
                 self._failed_roles.add(inner["role"])
 
     @contextmanager
     def watching(self, step: Step, subject: str, parameters: str) -> Iterator[None]:
-        self._begin_step(parameters)
+        self._begin_step(step, parameters)
         name = f"{step['role']} {subject[:300]}".strip()
         self._live.add(name)
         try:
             yield
             for path in self.opened - self._things.keys():
-                is_own = "hostagent" in path and path.startswith(_CONFIGURATION) and re.fullmatch(_OWN_NAMES, path)
+                is_own = "hostagent" in path and path.startswith(CONFIGURATION) and re.fullmatch(_OWN_NAMES, path)
                 # A path that the user gave may be a file of theirs, whatever it is called.
                 if is_own and not (subject and path.startswith(subject)):
                     self._marks_before[path] = None
@@ -154,8 +160,8 @@ class Ledger:
             self._record_writes(name)
             for thing in self.looked & self._things.keys():
                 claims = self._things[thing]["claims"].setdefault(self._own, {})
-                self._is_dirty |= claims.get(name) != _as_written(step)
-                claims[name] = _as_written(step)
+                self._is_dirty |= claims.get(name) != as_written(step)
+                claims[name] = as_written(step)
             self._save()
 
     def _record_writes(self, maker: str) -> None:
@@ -252,15 +258,7 @@ class Ledger:
         """None if nothing is there."""
         if thing.startswith(_MOUNT):
             return self._fstab_lines().get(thing)
-        try:
-            if (target := Files().link_target(thing)) is not None:
-                return f"link to {target}"
-            with Files().open(thing) as file:
-                return checksum_of(file)
-        except FileNotFoundError:
-            return None
-        except (Failure, OSError):
-            return "unreadable"
+        return mark_of(thing)
 
     def _fstab_lines(self) -> dict[str, str]:
         """As digests, since options may hold a password."""
@@ -281,5 +279,18 @@ class Ledger:
                     stored.save(self._path, document, 0o600, indent=None)
 
 
-def _as_written(step: Step) -> str:
+def mark_of(path: str) -> str | None:
+    """Stands for the content of a file, or the target of a link. None if nothing is there."""
+    try:
+        if (target := Files().link_target(path)) is not None:
+            return f"link to {target}"
+        with Files().open(path) as file:
+            return checksum_of(file)
+    except FileNotFoundError:
+        return None
+    except (Failure, OSError):
+        return "unreadable"
+
+
+def as_written(step: Step) -> str:
     return f"{step['role']} {step['subject'][:300]}".strip()

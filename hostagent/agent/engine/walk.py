@@ -17,7 +17,7 @@ from hostagent.system import facts
 
 from . import events
 from .host import Host
-from .ledger import Ledger
+from .ledger import Ledger, Leftover
 from .loader import RoleLoader, build_role
 from .login_guard import LoginGuard
 from .role import Change, Require, Role, Watched
@@ -70,7 +70,8 @@ class Engine:
         self._roles = RoleLoader(run.bundle / "roles")
         self._state = State(run.folder, read_only=not run.applying)
         self._secret_files = SecretFiles(self._state, self._mask, run.folder, read_only=not run.applying)
-        self._ledger = Ledger(run.folder, run.config, read_only=not run.applying)
+        self._onlookers = [each for each in run.events.listeners if isinstance(each, events.Onlooker)]
+        self._ledger = Ledger(run.folder, run.config, read_only=not run.applying, onlookers=self._onlookers)
         self._host = Host(run, self._state, self._secret_files, self._ledger)
         self._guard = LoginGuard(self._host.login)
         self._ids: Counter[str] = Counter()
@@ -118,17 +119,24 @@ class Engine:
             return
         if run.should_stop():
             raise _Reported("interrupted before pruning. Run again to do the rest.")
-        # By name, so that startup scripts, which never prune, do not carry it.
-        prune = importlib.import_module("hostagent.roles._support.prune")
-        role = prune.Prune(leftovers=leftovers, removing=run.pruning)
-        if not run.pruning:
-            list(role.changes(self._host))
-            return
-        step_id = self._unique("prune")
-        with self._reporting(step_id, "prune", context) as outcome:
-            with self._guard.guarding_step():
-                self._converge(role, step_id, step_id, context, outcome)
+        if run.pruning:
+            self._prune(leftovers, context)
             self._ledger.let_go()
+        else:
+            list(_prune_role(leftovers, removing=False).changes(self._host))
+
+    def prune_only(self, is_chosen: Callable[[Leftover], bool]) -> events.RunEnded:
+        """Run no step, and remove some of what the configuration has made."""
+        try:
+            self._prune(list(filter(is_chosen, self._ledger.leftovers())), _Context(self._run.scope))
+        except _Reported as failure:
+            return events.RunEnded("failed", str(failure))
+        return events.RunEnded("changed" if self._run.changed else "ok")
+
+    def _prune(self, leftovers: list[Leftover], context: _Context) -> None:
+        step_id = self._unique("prune")
+        with self._reporting(step_id, "prune", context) as outcome, self._guard.guarding_step():
+            self._converge(_prune_role(leftovers, removing=True), step_id, step_id, context, outcome)
 
     def _walk(self, steps: Sequence[Step], outer: Context) -> None:
         for step in steps:
@@ -285,6 +293,8 @@ class Engine:
         self._state.owe(context.watched_as)
         diff = self._secret_files.shown(change.diff)
         if self._run.applying:
+            for onlooker in self._onlookers:
+                onlooker.before_change()
             self._secret_files.before_change()
             self._ledger.before_change()
             if self._run.guards_login:
@@ -356,6 +366,12 @@ class Engine:
         step_id = self._mask(step_id)
         self._ids[step_id] += 1
         return step_id if self._ids[step_id] == 1 else self._unique(f"{step_id} ({self._ids[step_id]})")
+
+
+def _prune_role(leftovers: list[Leftover], *, removing: bool) -> Role:
+    # By name, so that startup scripts, which never prune, do not carry it.
+    role: Role = importlib.import_module("hostagent.roles._support.prune").Prune(leftovers=leftovers, removing=removing)
+    return role
 
 
 def _debt(includes: tuple[str, ...], step_id: str) -> str:

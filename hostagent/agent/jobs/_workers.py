@@ -4,11 +4,12 @@ from contextlib import ExitStack
 
 from hostagent.base.errors import Failure
 from hostagent.health import holds
+from hostagent.health.finding import Finding, reason_of
 from hostagent.health.gate import migration, record
 from hostagent.health.gate.events import TimePassed
 from hostagent.health.gate.gate import open_gate
 from hostagent.health.holds import HoldKind
-from hostagent.health.settings import Settings
+from hostagent.health.settings import PROGRAM, Settings
 from hostagent.health.workers import Worker, Workers, _marks
 from hostagent.system import commands, units
 
@@ -16,6 +17,7 @@ from . import Provision, Session
 from .drain import place_hold, wait_for_jobs
 
 _TIMER = "hostagent-health.timer"
+_SECONDS_FOR_A_CHECK = 1800
 
 
 def keep_an_earlier_releases_drain() -> None:
@@ -27,6 +29,19 @@ def keep_an_earlier_releases_drain() -> None:
 def check_if_mended() -> None:
     if record.load().all_faults and units.systemd_is_running():
         commands.run(["systemctl", "start", "--no-block", "hostagent-health.service"], check=False)
+
+
+def faults_now() -> list[Finding]:
+    """By the host's own gate, which has the checks that were installed with it."""
+    if PROGRAM.exists():
+        commands.run([str(PROGRAM), "check"], timeout=_SECONDS_FOR_A_CHECK)
+    return record.load().all_faults
+
+
+def require_fit() -> None:
+    if faults := faults_now():
+        fix = "Mend the configuration or the host, and run again. Its workers come back by themselves."
+        raise Failure(f"the steps are done, and have left the host unfit: {reason_of(faults)}.", fix)
 
 
 def admit() -> None:

@@ -20,6 +20,7 @@ from ..engine.step_ids import Step, is_built_in, role_steps
 from ..metrics import write_metrics
 from . import Provision, Session, _first_boot
 from ._first_contact import first_contact
+from ._fitness import Fitness
 from .plan import walk
 
 # Outside the agent's own unit or SSH session. The agent sends its last event, and exits, before the host goes down.
@@ -47,6 +48,10 @@ def run(job: Provision, session: Session) -> RunEnded:
 
 def _run_with_journal(job: Provision, session: Session) -> RunEnded:
     applied, follows_a_reboot = Applied(STATE), _last_run_rebooted()
+    fitness = Fitness(was_set_up=any(each.get("since") for each in applied.configs.values()), resumed=follows_a_reboot)
+    is_judged = not (job.unattended or job.drain)
+    if is_judged:
+        session.events.listeners.append(fitness)
     is_news = applied.begin(job.config)
     journal = Journal(STATE, job.config.config, job.by, **_about(job, applied.configs[job.config.name]))
     session.events.listeners.insert(0, journal)
@@ -72,6 +77,8 @@ def _run_with_journal(job: Provision, session: Session) -> RunEnded:
             from ._workers import resume_after_reboot
 
             resume_after_reboot()
+        if is_judged and not ending.error:
+            fitness.judge(is_rebooting=journal.rebooting)
     except Exception as failure:
         ending = RunEnded("failed", explain(failure))
     session.events.listeners.remove(journal)
