@@ -128,12 +128,12 @@ class Engine:
     def prune_only(self, is_chosen: Callable[[Leftover], bool]) -> events.RunEnded:
         """Run no step, and remove some of what the configuration has made."""
         try:
-            self._prune(list(filter(is_chosen, self._ledger.leftovers())), _Context(self._run.scope))
+            self._prune(list(filter(is_chosen, self._ledger.leftovers())), Context(self._run.scope))
         except _Reported as failure:
             return events.RunEnded("failed", str(failure))
         return events.RunEnded("changed" if self._run.changed else "ok")
 
-    def _prune(self, leftovers: list[Leftover], context: _Context) -> None:
+    def _prune(self, leftovers: list[Leftover], context: Context) -> None:
         step_id = self._unique("prune")
         with self._reporting(step_id, "prune", context) as outcome, self._guard.guarding_step():
             self._converge(_prune_role(leftovers, removing=True), step_id, step_id, context, outcome)
