@@ -20,22 +20,23 @@ MINIO_KEYS = {"AWS_ACCESS_KEY_ID": "for-the-tests", "AWS_SECRET_ACCESS_KEY": "fo
 
 
 @contextlib.contextmanager
-def minio(folder=None):
-    """Gives its address. It has the bucket `bots`, and checks every signature."""
+def minio(certificates=None):
+    """Gives its address. It has the bucket `bots`. With a folder of public.crt and private.key, it speaks TLS."""
     program = conda.program("minio-server", "minio")
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     user, password = MINIO_KEYS.values()
     settings = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"}
-    with tempfile.TemporaryDirectory(dir=folder) as data:
-        command = [program, "server", "--quiet", "--address", address, "--certs-dir", f"{data}/certs", f"{data}/data"]
+    with tempfile.TemporaryDirectory() as data:
+        url, certificates = f"{'https' if certificates else 'http'}://{address}", certificates or f"{data}/none"
+        command = [program, "server", "--quiet", "--address", address, "--certs-dir", certificates, f"{data}/data"]
         server = subprocess.Popen(command, env={"PATH": os.defpath, "HOME": data, **settings})
         try:
-            while not _answers(f"http://{address}/minio/health/cluster"):
+            while not _answers(f"{url}/minio/health/cluster"):
                 assert server.poll() is None, "MinIO did not start"
                 time.sleep(0.1)
-            client("s3", f"http://{address}").create_bucket(Bucket="bots")
-            yield f"http://{address}"
+            client("s3", url).create_bucket(Bucket="bots")
+            yield url
         finally:
             server.kill()
             server.wait()
@@ -47,8 +48,8 @@ def _answers(url):
     return False
 
 
-def client(service, url):
-    return boto3.Session(*MINIO_KEYS.values(), region_name="us-east-1").client(service, endpoint_url=url)
+def client(service, url, **options):
+    return boto3.Session(*MINIO_KEYS.values(), region_name="us-east-1").client(service, endpoint_url=url, **options)
 
 
 def member(address, name, folder, max_out="10%", machine="first"):

@@ -16,7 +16,7 @@ KEY = "budget/slots.json"
 MEND = "No host gets a slot until you delete it. Do that when none is in a reboot: drained hosts take theirs again."
 # A count of N hosts is good for N times this many seconds, so that the listing costs each host the same in any fleet.
 _SECONDS_FOR_EACH_HOST = 0.1
-_YEAR_3000 = 32_503_680_000
+_MOST_HOSTS, _YEAR_3000 = 10**9, 32_503_680_000
 
 
 class Purpose(Word):
@@ -53,6 +53,8 @@ class Budget:
     counted: float = 0.0
     # When old records were last deleted.
     tidied: float = 0.0
+    # The `max_drained` of the host that last drained. It is only for showing.
+    share: float | None = None
 
     @property
     def out(self) -> set[Owner]:
@@ -63,6 +65,9 @@ class Budget:
     def drained(self) -> set[Owner]:
         """Those that count against `max_drained`."""
         return {slot.owner for slot in self.slots if slot.purpose is Purpose.DRAIN and not slot.is_gone}
+
+    def most_drained(self, share: float) -> int:
+        return max(1, int(round(self.hosts * share, 6)))  # 100 * 0.29 is just under 29
 
     def holds(self, owner: Owner, purpose: Purpose) -> bool:
         return any((slot.owner, slot.purpose, slot.until) == (owner, purpose, None) for slot in self.slots)
@@ -93,6 +98,12 @@ def load(store: Store) -> Budget:
     return update(store, lambda budget, now: None)
 
 
+def release(store: Store, host: str) -> None:
+    """Forget a host that will not come back."""
+    update(store, lambda budget, now: budget.drop(lambda slot: slot.owner.host == host))
+    store.delete(records.HOSTS.key(host))
+
+
 def update(store: Store, change: Callable[[Budget, float], object]) -> Budget:
     """`change` gets the budget and the time, and alters the budget in place. It must be safe to apply twice."""
     budget = Budget()
@@ -118,7 +129,10 @@ def _parsed(document: documents.Document, place: str) -> Budget:
         return Budget()
     try:
         slots = list(map(_slot, convert(document["slots"], list)))
-        return Budget(slots, convert(document["hosts"], int), _time(document["counted"]), _time(document["tidied"]))
+        hosts, share = convert(document["hosts"], int), document.get("share")
+        if not (0 <= hosts < _MOST_HOSTS and (share is None or 0 < share <= 1)):
+            raise ValueError(hosts, share)
+        return Budget(slots, hosts, _time(document["counted"]), _time(document["tidied"]), share)
     except (Failure, KeyError, TypeError, ValueError, OverflowError):
         raise stored.Damaged(f"{place} is damaged: it is not a list of slots.") from None
 

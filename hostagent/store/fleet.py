@@ -76,6 +76,7 @@ class Fleet:
                 return
             if force or self._has_room(found, purpose, share, now):
                 found.add(Slot(self.owner, purpose, reason[:_LONGEST_REASON], now))
+                found.share = share or found.share
 
         return budget.update(self.store, take).holds(self.owner, purpose)
 
@@ -86,7 +87,7 @@ class Fleet:
         if (is_drain or self.settings.is_share) and found.needs_a_count(now):
             found.count(records.HOSTS.written(self.store) | {self.host: now}, now)
         if is_drain:
-            return len(found.drained) < max(1, int(round(found.hosts * (share or 0), 6)))
+            return len(found.drained) < found.most_drained(share or 1)
         return len(found.out) < self.settings.most_out(found.hosts)
 
     def free_slot(self, purpose: Purpose) -> None:
@@ -107,10 +108,10 @@ class Fleet:
 
         self._save(replace(self._sent(), due=0, quiet_until=time.monotonic() + _SECONDS_TO_END))
         budget.update(self.store, go)
+        self.store.delete(records.HOSTS.key(self.host))
+        self._send_results(self._sent())
         if not replaced:  # or a new bundle may be why it is unfit
             rollout.withdraw(self.store, self.owner)
-        self._send_results(self._sent())
-        self.store.delete(records.HOSTS.key(self.host))
 
     def publish(self, standing: Mapping[str, Any]) -> None:
         """Keep this host's record, results and slots true. It makes requests only for a change or a heartbeat."""

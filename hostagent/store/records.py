@@ -19,6 +19,12 @@ _LONGEST_KEY = 255
 _SECONDS_TO_TIDY = 3
 
 
+def file_name(text: str) -> str:
+    """One visible name in one folder, whatever the text."""
+    name = quote(text, safe="@", errors="replace")
+    return f"%2E{name[1:]}" if name.startswith(".") else name
+
+
 @dataclass(frozen=True)
 class Shelf:
     """Documents of one kind. Their suffix tells them from anything else that the user keeps in the store."""
@@ -29,15 +35,14 @@ class Shelf:
     kept: int
 
     def key(self, name: str) -> str:
-        escaped = quote(name, safe="", errors="replace")
-        return f"{self.prefix}{'%2E' + escaped[1:] if escaped.startswith('.') else escaped}{self.suffix}"
+        return f"{self.prefix}{file_name(name)}{self.suffix}"
 
     def written(self, store: Store) -> dict[str, float]:
         """By name."""
         times = {}
         for key, when in store.written(self.prefix).items():
             name = unquote(key.removeprefix(self.prefix).removesuffix(self.suffix))
-            if name and self.key(name) == key and len(key) <= _LONGEST_KEY:
+            if name and name.isprintable() and self.key(name) == key and len(key) <= _LONGEST_KEY:
                 times[name] = when
         return times
 

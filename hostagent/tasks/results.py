@@ -2,13 +2,18 @@
 
 import gc
 import os
+import tempfile
 from dataclasses import MISSING, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hostagent.base.errors import Failure
 
 from ._command import DIFFERENT, FINE, Call, command, flag, warn
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, run_on_hosts, show_what_is_left
+
+if TYPE_CHECKING:
+    from hostagent.controller.report.fleet import FleetReport
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,7 @@ class CollectFlags:
 
 @dataclass(frozen=True)
 class ReportFlags:
-    path: str = flag("A result file, or a folder of them.", MISSING)
+    path: str = flag("A result file, a folder of them, or a fleet's store.", MISSING)
     html: str | None = flag("Write one self-contained page to this file.")
     csv: str | None = flag("Write every result, one a row, to this file.")
     show: str | None = flag("Show these hosts' figures: names, ranges, globs, a state such as flagged, or all.")
@@ -46,7 +51,6 @@ def collect(call: Call, source: ConfigFlags, where: HostFlags, flags: CollectFla
 @command(NO_HOSTS)
 def report(call: Call, flags: ReportFlags) -> int:
     """Say which hosts are fit, which are not, and why. Exits 2 if one is unfit or flagged."""
-    from hostagent.controller.report.fleet import FleetReport
     from hostagent.controller.report.fleet_csv import fleet_csv
     from hostagent.controller.report.output import Pieces, write_output
     from hostagent.controller.report.terminal.fleet import show_fleet
@@ -56,13 +60,14 @@ def report(call: Call, flags: ReportFlags) -> int:
         if not name or name.lower().endswith(".json") or os.path.isdir(name) or outputs.count(name) > 1:
             raise Failure(f"the report cannot be written to `{name}`.", "Name a file of its own, such as fleet.html.")
     gc.disable()  # a large fleet's history is millions of small tuples, and none is garbage
-    fleet = FleetReport(Path(flags.path).expanduser())
+    fleet = _read(flags.path)
     if not fleet.states and len(fleet.skipped) == 1:
         raise Failure(fleet.skipped[0]["error"])
     for skipped in fleet.skipped:
         warn(f"skipped: {skipped['error']}")
     if not fleet.states:
-        raise Failure(f"{flags.path} holds no results.", "Fetch some with `hostagent collect --out DIR`.")
+        fix = "Check the address." if fleet.view else "Fetch some with `hostagent collect --out DIR`."
+        raise Failure(f"{flags.path} holds no results.", fix)
     chosen = () if flags.show is None else set(fleet.chosen(flags.show))
     # The files first, so that `| head` costs none of them.
     if flags.csv and not call.dry:
@@ -78,3 +83,15 @@ def report(call: Call, flags: ReportFlags) -> int:
     for name in outputs:
         terminal.say(f"{'Would write' if call.dry else 'Wrote'} {name}")
     return DIFFERENT if fleet.has_faults else FINE
+
+
+def _read(place: str) -> "FleetReport":
+    from hostagent.controller.report.fleet import FleetReport
+    from hostagent.controller.report.store_access import is_store, open_as_user
+    from hostagent.controller.report.store_view import StoreView
+
+    if not is_store(place):
+        return FleetReport(Path(place).expanduser())
+    ConfigFlags().extensions()  # the kind of store may be the user's own
+    with tempfile.TemporaryDirectory(prefix="hostagent-") as folder:
+        return FleetReport(Path(folder), StoreView(open_as_user(place), copy_to=Path(folder)))

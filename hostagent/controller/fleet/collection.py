@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from pathlib import Path
-from urllib.parse import quote
 
 from hostagent.agent.engine.events import Event, ResultFile
 from hostagent.agent.engine.outcome import HostEnded
@@ -12,17 +11,12 @@ from hostagent.agent.jobs.collect import LARGEST, fingerprint
 from hostagent.base.errors import Failure
 from hostagent.bench import standing
 from hostagent.health.gate import status
+from hostagent.store.records import file_name
 from hostagent.system import stored
 from hostagent.system.files import Files
 
 # A host keeps 1,000 results of a few KiB.
 _MOST_FILES, _MOST_BYTES = 10_000, 256 << 20
-
-
-def _file_name(text: str) -> str:
-    """One visible name in one folder, whatever the text."""
-    name = quote(text, safe="@", errors="replace")
-    return f"%2E{name[1:]}" if name.startswith(".") else name
 
 
 def _started(content: bytes) -> object:
@@ -45,7 +39,7 @@ class Collection:
         self.fetched: Counter[str] = Counter()
 
     def folder_of(self, host: str) -> Path:
-        return self._folder / _file_name(host)
+        return self._folder / file_name(host)
 
     def job_for(self, host: str) -> Collect:
         paths = filter(Path.is_file, self.folder_of(host).glob("[!.]*.json"))
@@ -74,7 +68,7 @@ class Collection:
             self._mark_asked(host)
             return
         content = text.encode()
-        path = self.folder_of(host) / f"{_file_name(name[:-5])[:200] or 'result'}.json"
+        path = self.folder_of(host) / f"{file_name(name[:-5])[:200] or 'result'}.json"
         # A damaged copy is replaced, and so is an earlier state of the same sweep. Another run of that name stays.
         if path.exists() and _started(path.read_bytes()) not in (None, _started(content)):
             path = path.with_stem(f"{path.stem}-{fingerprint(content)}")

@@ -17,15 +17,16 @@ from .analysis.findings import KINDS, Finding, find, peer_groups
 from .analysis.history import CURRENT_SECONDS, Fleet, HostHistory
 from .analysis.host_facts import hardware
 from .analysis.oddities import long_tails, odd_hardware, slow_parts
-from .analysis.out_of_service import drained_workers
+from .analysis.out_of_service import collected_standings, drained_workers
 from .analysis.records import PERCENTILES, Point, Setup, scale_of
 from .analysis.standings import standing_findings
 from .analysis.verdicts import verdicts
+from .store_view import StoreView
 
 # The worst first.
 STATES = {
     "unfit": "Its own health check fails.",
-    "out": "A worker of it is drained, though no check fails.",
+    "out": "It, or a worker of it, is out of service, though no check fails.",
     "flagged": "Its benchmark results show a fault.",
     "unknown": "Its health check cannot tell, or it has none and too few like hosts to be compared with.",
     "fit": "Nothing is flagged, and it passes its health check or, if it has none, keeps up with like hosts.",
@@ -58,9 +59,11 @@ def heading(host: HostHistory, setup: Setup) -> str:
 
 
 class FleetReport:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, view: StoreView | None = None) -> None:
+        """With a `view`, `path` is where that copied its store to."""
         fleet = Fleet(path)
-        self.hosts, self.skipped = fleet.hosts, fleet.skipped
+        self.hosts, self.view = fleet.hosts, view
+        self.standings = {each.host: each for each in (view.hosts if view else collected_standings(fleet))}
         self.verdicts = verdicts(fleet)
         odd = list(odd_hardware(self.hosts, self.verdicts))
         fleet.label_setups()
@@ -72,6 +75,12 @@ class FleetReport:
         self.causes = causes(self.findings, self.verdicts, self.drained)
         self.flagged = grouped((finding.host, finding) for finding in self.findings)
         self.states = self._states()
+        self.skipped = [{key: self.sourced(text) for key, text in each.items()} for each in fleet.skipped]
+        self.skipped += view.skipped if view else []
+
+    def sourced(self, text: str) -> str:
+        """With each file named as the user knows it."""
+        return self.view.sourced(text) if self.view else text
 
     def _states(self) -> dict[str, str]:
         """Of every host, with results or without, by name."""
@@ -81,10 +90,12 @@ class FleetReport:
                 # The middle one, because one host's clock may be wrong.
                 now = sorted(series.newest.run.time for series in working)[len(working) // 2]
                 compared |= {series.host for series in working if now - series.newest.run.time <= CURRENT_SECONDS}
-        states = {host.name: "fit" if host.name in compared else "unknown" for host in self.hosts}
+        states = dict.fromkeys(self.standings, "unknown")
+        states |= {host.name: "fit" if host.name in compared else "unknown" for host in self.hosts}
         states |= {name: health.verdict for name, health in self.verdicts.items()}
         states |= {name: "flagged" for name in self.flagged if states.get(name) != "unfit"}
-        states |= {each.host: "out" for each in self.drained if states.get(each.host) != "unfit"}
+        out = [each.host for each in self.drained] + [name for name, each in self.standings.items() if each.is_out]
+        states |= {name: "out" for name in out if states.get(name) != "unfit"}
         return dict(sorted(states.items()))
 
     @property
@@ -161,7 +172,9 @@ class FleetReport:
         verdicts = [{"host": name, "health": health.as_json()} for name, health in sorted(self.verdicts.items())]
         added = {"states": states, "causes": list(map(asdict, self.causes)), "verdicts": verdicts}
         added["drained"] = list(map(asdict, self.drained))
-        return {"hosts": hosts, **findings, **added, "skipped": self.skipped}
+        added["standings"] = list(map(asdict, self.standings.values()))
+        budget = self.view.budget if self.view else None
+        return {"hosts": hosts, "budget": budget and asdict(budget), **findings, **added, "skipped": self.skipped}
 
 
 def _as_json(finding: Finding) -> dict[str, Any]:

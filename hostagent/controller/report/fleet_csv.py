@@ -34,7 +34,7 @@ def _rows(report: FleetReport, host: HostHistory) -> Iterator[str]:
         run, conditions, value, cells, _ = point
         if run is not last:
             last, start = run, f"{name},{csv_word(run.started)},{csv_word(run.kind)}"
-            about = f"{_facts(run.facts)},{csv_word(run.file)}"
+            about = f"{_facts(run.facts)},{csv_word(report.sourced(run.file))}"
         (how, scale), figure = _conditions(conditions), str(value or "")
         speed = figure if conditions.scale.unit == "MiB/s" else ""
         yield f"{start},{how},{speed},{cells},{flags.get(id(point), '')},{about},{figure},{scale}\n"

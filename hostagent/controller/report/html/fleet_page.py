@@ -16,6 +16,7 @@ from ..analysis.host_facts import tally
 from ..analysis.records import PERCENTILES, Setup
 from ..fleet import FleetReport, as_result, heading
 from .host_panels import host_panels
+from .out_of_service import out_of_service
 from .overview import overview
 from .page import Cell, Section, folded, joined, page, table, text
 from .plots import HistoryPlots, Mark, hosts_plot, mark
@@ -33,6 +34,7 @@ def fleet_page(report: FleetReport) -> str:
     plots = {series: each for group, each in zip(drawable, backgrounds, strict=True) for series in group}
     shared = Markup('<svg class="shared"><defs>{}</defs></svg>').format(joined(it.background for it in backgrounds))
     sections = [
+        *out_of_service(report, anchors),
         Section("One host", host_panels(report, anchors, plots)),
         Section("Cases", list(_cases(report, plots))),
         Section("All hosts", list(_hosts(report, anchors))),

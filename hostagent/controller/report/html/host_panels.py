@@ -13,7 +13,8 @@ from ..analysis.history import HostHistory
 from ..analysis.host_facts import hardware
 from ..fleet import FleetReport
 from ..terminal.fleet import standing_lines
-from .page import joined, text
+from .out_of_service import moment
+from .page import joined, table, text
 from .plots import HistoryPlots, mark
 
 _MOST_CHANGES = 20
@@ -41,8 +42,16 @@ def host_panels(report: FleetReport, anchors: Mapping[str, str], plots: Mapping[
         )
         about = joined(Markup("<p>{}</p>").format(text(line)) for line in _about(report, name, history))
         below = joined(Markup('<p class="change">{}</p>').format(text(line)) for _, _, line in marks)
-        panels.append(_PANEL.format(anchors[name], text(name), state, joined(drawn), below + about))
+        panels.append(
+            _PANEL.format(anchors[name], text(name), state, joined(drawn), below + about + _episodes(report, name))
+        )
     return [Markup('<p class="dim">{}</p><div class="panels">{}</div>').format(_KEY, joined(panels))]
+
+
+def _episodes(report: FleetReport, name: str) -> Markup:
+    episodes = report.standings[name].episodes if name in report.standings else []
+    rows = [[moment(it.started), moment(it.ended), it.reason, ", ".join(it.remedies), it.outcome] for it in episodes]
+    return table(["out from, UTC", "until", "why", "tried", "outcome"], rows) if rows else Markup()
 
 
 def _caption(series: Series) -> str:

@@ -13,6 +13,7 @@ from ..analysis.records import Setup
 from ..fleet import FleetReport, as_result, heading
 from .health import fault_line, worker_line
 from .heat_map import show_heat_maps
+from .standings import show_standings
 
 _MOST_ROWS = 60
 _MOST_COLUMNS = 6
@@ -45,6 +46,10 @@ def show_fleet(terminal: Terminal, report: FleetReport, chosen: Collection[str] 
         for line in *cause.sentences, f"What to do: {cause.advice}":
             terminal.say("    " + line.replace("\n", "\n    "))
         terminal.say()
+    if troubled := [each for each in report.standings.values() if each.is_out or each.is_waiting]:
+        show_standings(terminal, troubled)
+    for sentence in report.view.sentences() if report.view else ():
+        terminal.say(sentence)
     unjudged = [name for name, state in report.states.items() if state == "unknown" and name not in report.verdicts]
     if unjudged and len(unjudged) < len(report.states):
         terminal.say(f"No health verdict, and no like hosts' results to compare with: {some_names(unjudged)}.", "dim")
