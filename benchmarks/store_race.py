@@ -79,8 +79,8 @@ class Race:
 
     def run(self, seconds: float) -> Counter[int]:
         """Gives the kills, by what the victim believed. Each comes back, as after a reboot."""
-        kills, end = Counter[int](), time.monotonic() + seconds
         processes = list(map(self._start, range(_HOSTS)))
+        kills, end = Counter[int](), time.monotonic() + seconds
         try:
             while time.monotonic() < end:
                 time.sleep(0.25)
@@ -108,17 +108,18 @@ class Race:
 
 
 def main() -> None:
-    seconds = float(sys.argv[1]) if sys.argv[1:] else 60
+    seconds = float(sys.argv[1]) if sys.argv[1:] else 30
     with tempfile.TemporaryDirectory() as scratch, stores.minio() as url:
         os.environ.update(stores.MINIO_KEYS, AWS_ENDPOINT_URL_S3=url, AWS_EC2_METADATA_DISABLED="true")
         (share := Path(scratch, "share")).mkdir()
         for name, address in ("MinIO", "s3://bots/a"), ("folder", str(share)), ("no conditions", "s3://bots/b"):
             race = Race(address, Path(scratch, name), conditional=name != "no conditions")
-            kills = race.run(seconds)
+            kills = race.run(seconds / 3 if name == "no conditions" else seconds)
             wrong, left = race.account(open_store(address))
             print(
                 f"{name}: {sum(race.grants)} grants, {sum(race.lost)} lost replies, {sum(race.failures)} failed calls,",
-                f"{kills.total()} kills ({kills[_HOLDING]} with a slot). At most {max(race.most)} of {_SLOTS} were out.",
+                f"{kills.total()} kills ({kills[_HOLDING]} with a slot).",
+                f"At most {max(race.most)} of {_SLOTS} were out.",
                 f"{wrong} slots were not accounted for, and {left} were left.",
                 flush=True,
             )
