@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from hostagent.base.paths import RUN
-from hostagent.base.sysfs import read_line
+from hostagent.base.sysfs import machine_id, read_line
+from hostagent.system import units
 
 from . import holds
 
@@ -50,6 +51,19 @@ def is_worker(unit: str) -> bool:
 
 def is_gated(unit: str) -> bool:
     return (UNITS / f"{unit}.d" / GATE_DROP_IN).exists()
+
+
+def used_mark(unit: str, machine: str = "%m") -> Path:
+    """A `one_job` worker has started on this machine."""
+    return holds.AT_BOOT / f"{unit}.used-{machine}"
+
+
+def is_used(unit: str) -> bool:
+    return used_mark(unit, machine_id()).exists()
+
+
+def is_spent(unit: str) -> bool:
+    return is_used(unit) and units.is_down(units.show(unit, "ActiveState"))
 
 
 def why_held(unit: str) -> str | None:

@@ -27,11 +27,17 @@ class Code(Word):
     WRONG_DATA = "wrong_data"
     OVER_BUDGET = "over_budget"
     DAMAGED_FILE = "damaged_file"
+    # It died, loops or hangs.
     WORKER_FAILED = "worker_failed"
+    LOW_SPACE = "low_space"
+    FULL = "full"
+    STRAYS = "strays"
 
 
 # One mistake in a configuration, a package or a shared disk gives these on many hosts at once.
 _MAY_BE_SHARED = Code.UNEXPECTED, Code.SLOW, Code.NO_DRIVER, Code.DRIVER_UPGRADED
+_CHORES = Code.WORKER_FAILED, Code.LOW_SPACE
+_OF_GPUS = ("gpu", "xid", "nvlinks", "pcie_", "fabric_manager", "gemm", "host_to_gpu")
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,14 @@ class Finding:
     @property
     def is_of_own_hardware(self) -> bool:
         return self.action != "none" and self.code not in _MAY_BE_SHARED
+
+    @property
+    def is_a_chore(self) -> bool:
+        return self.status == "warn" and self.code in _CHORES
+
+    @property
+    def is_of_a_gpu(self) -> bool:
+        return self.name.startswith(_OF_GPUS)
 
     @property
     def is_sound(self) -> bool:

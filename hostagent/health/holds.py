@@ -1,6 +1,8 @@
 """The reasons to keep workers out. Several can stand at once, and only its owner removes each."""
 
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +23,8 @@ class HoldKind(Word):
     ROLLOUT = "rollout"  # for `provision --drain`
     BOOT = "boot"  # until the next boot: a reboot is waiting, or a step failed at this one
     QUIET = "quiet"  # while `quiet` runs a command by hand
-    ENDING = "ending"  # the cloud is about to take the machine away
+    ENDING = "ending"  # the machine is about to be taken away, or replaced
+    REPAIR = "repair"  # while a remedy waits for the jobs, and runs
     BENCHMARK = "benchmark"  # while the host is measured
 
 
@@ -33,7 +36,7 @@ class Hold:
 
 # The gate works its own holds out. These are placed from outside, hold every worker, and are files.
 PLACED = HoldKind.MANUAL, HoldKind.ROLLOUT, HoldKind.BOOT, HoldKind.QUIET, HoldKind.ENDING
-LIFTED_BY_RESUME = HoldKind.MANUAL, HoldKind.ROLLOUT, HoldKind.BOOT
+LIFTED_BY_RESUME = HoldKind.MANUAL, HoldKind.ROLLOUT, HoldKind.BOOT, HoldKind.ENDING
 # systemd reads those files as start conditions. %m is the machine's id, so a clone of the disk is not drained.
 START_CONDITIONS = f"""\
 ConditionPathExists=!{AT_BOOT}/drain-%m
@@ -66,6 +69,22 @@ def place(kind: HoldKind, reason: str) -> None:
             Files().write(str(path), reason)
             return
     Files().write(str(_files(kind)[-1]), reason)
+
+
+@contextmanager
+def placed_unless_it_fails(kind: HoldKind, reason: str) -> Iterator[None]:
+    """For what takes the machine down: no worker may return meanwhile, even if the fault seems gone."""
+    place(kind, reason)
+    try:
+        yield
+    except Exception:
+        lift(kind)
+        raise
+
+
+def seconds_held(kind: HoldKind) -> float:
+    """0 if it does not stand."""
+    return max((time.time() - path.stat().st_mtime for path in filter(Path.exists, _files(kind))), default=0)
 
 
 def outlasts_a_boot(kind: HoldKind) -> bool:

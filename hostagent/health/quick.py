@@ -11,13 +11,14 @@ from hostagent.base.paths import STATE
 from hostagent.system import commands
 from hostagent.system.facts import Facts
 
-from . import expectations
+from . import cleanup, expectations, of_workers
 from .checks import CHECKS, Check
 from .finding import Code, Finding
 from .hardware import hardware_checks
 from .running import Pending, run_checks
 from .settings import Settings
 from .verdict import Health
+from .workers import Workers
 
 _AT_ONCE = 32
 
@@ -47,7 +48,7 @@ class Command(Check):
 
 def check_names() -> list[str]:
     given = [name for kind in hardware_checks().values() for name in kind.gives]
-    return [*expectations.KEYS, *given, "pcie_generation", "remapped_rows", *CHECKS.users_names()]
+    return [*expectations.KEYS, *given, "pcie_generation", "remapped_rows", "strays", "workers", *CHECKS.users_names()]
 
 
 def quick_level(settings: Settings, memory: dict[str, Any], only: str = "", secret_files: Sequence[str] = ()) -> Health:
@@ -57,6 +58,11 @@ def quick_level(settings: Settings, memory: dict[str, Any], only: str = "", secr
     health = run_checks({only: checks[only]} if only else checks, settings.timeout, _AT_ONCE, memory)
     users_own = set(CHECKS.users_names())
     findings = list(expectations.judge(settings.expect, health.found))
+    gpu_users = health.found.pop("gpu_users", {})
+    if not only:
+        workers = Workers()
+        health.checks += of_workers.failed_workers(workers, settings, memory.setdefault("misses", {}))
+        health.checks += of_workers.held_gpus(workers, gpu_users, memory.setdefault("strays", []))
     for finding in health.checks:
         if finding.name in users_own:
             finding = replace(finding, detail=mask(finding.detail), fix=mask(finding.fix))
@@ -74,6 +80,8 @@ def _checks(settings: Settings, memory: dict[str, Any], mask: Callable[[str], st
         checks[key] = Pending(tuple(names), partial(kind, facts, folder, settings.expect, memory.get(key, {})))
     if "mounts" in settings.ignore or not settings.expect.get("mounts"):
         del checks["mounts"]
+    if not cleanup.FOLDER.exists():
+        del checks["cleanup"]
     for name in CHECKS.users_names():
         if name not in settings.ignore:
             checks[f"checks/{name}"] = Pending.named(name, facts, folder)

@@ -19,6 +19,7 @@ CODE, PROGRAM = FULL_TIER / "health/code", FULL_TIER / "health/run"
 # Read while FILE is damaged.
 COPY = FULL_TIER / "health/settings.json"
 FULL_UNIT = "hostagent-health-full.service"
+DEFAULT_REPAIR = ("clean", "restart")
 GPU_PROBES = ("gemm", "gpu_memory", "host_to_gpu")
 
 
@@ -38,6 +39,10 @@ class Settings:
     size: int = 1 << 30
     max_returns: int = 3
     max_drained: float = 0.5
+    kubeconfig: str | None = None
+    repair: list[str] = field(default_factory=lambda: list(DEFAULT_REPAIR))
+    remedies: dict[str, str] = field(default_factory=dict)
+    replace: str | None = None
 
     @classmethod
     def installed(cls) -> "Settings | None":
@@ -77,7 +82,7 @@ class Settings:
 
     def gates(self, worker: Worker) -> bool:
         if self.gate is None:
-            return not worker.is_called("slurm")
+            return not (worker.is_called("slurm") or worker.is_called("kubernetes"))
         return any(map(worker.is_called, self.gate))
 
 

@@ -8,11 +8,12 @@ from hostagent.system import code_copy
 
 from .gate import record
 from .quick import check_names
+from .remedies import REMEDIES
 from .settings import CODE, FULL_UNIT, GPU_PROBES, Settings
 from .stored_results import standings
 
 FIGURES = (*(shape_name(*shape) for shape in DEFAULT_SHAPES), *GPU_PROBES)
-_OF_THE_GATE = ("benchmark", "figures", "flapping", "idle", "gate", "workers")
+_OF_THE_GATE = ("benchmark", "figures", "flapping", "idle", "gate", "repair")
 
 
 def check_names_in(settings: Settings) -> None:
@@ -21,9 +22,12 @@ def check_names_in(settings: Settings) -> None:
         ("floor", settings.floor, FIGURES),
         ("ceiling", settings.ceiling, [NOISE]),
         ("ignore", settings.ignore, [*built_in, *settings.commands]),
+        ("remedies", settings.remedies, [*check_names(), *FIGURES, "benchmark", *settings.commands]),
     ):
         for name in (name for name in names if name not in known):
             raise Failure(f"`{key}` names `{name}`, which `health` does not have.", nearest(name, known))
+    for name in settings.repair:
+        REMEDIES.known(name)
 
 
 def code_is_current() -> bool:

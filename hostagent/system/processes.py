@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,11 @@ class Process:
     uid: int
     depth_of_containers: int
     group: int
+
+    def variable(self, name: str) -> str | None:
+        """Of the environment that it started with."""
+        entries = (entry.partition("=") for entry in read_line(f"/proc/{self.pid}/environ").split("\0"))
+        return next((value for key, _, value in entries if key == name), None)
 
     def arguments(self) -> list[str]:
         return read_line(f"/proc/{self.pid}/cmdline").split("\0")
@@ -56,17 +62,35 @@ def of_user(uid: int) -> set[int]:
     """With what they started, such as a root shell. In a container the same number is somebody else."""
     running = everyone()
     found = {process.pid for process in running if process.uid == uid and not process.depth_of_containers}
+    return with_descendants(found, running)
+
+
+def with_descendants(pids: set[int], running: list[Process]) -> set[int]:
+    found = set(pids)
     while children := {process.pid for process in running if process.parent in found} - found:
         found |= children
     return found
 
 
-def end_all(uid: int) -> None:
+def paths_in_use() -> set[str]:
+    """Each process's program, working folder and open files."""
+    paths = set()
+    for process in everyone():
+        top = Path(f"/proc/{process.pid}")
+        with suppress(OSError):  # it has ended
+            for link in top / "cwd", top / "exe", *(top / "fd").iterdir():
+                with suppress(OSError):
+                    paths.add(os.readlink(link))
+    return paths
+
+
+def end_all(find: Callable[[], set[int]]) -> None:
+    """Until `find` gives no more."""
     began, asked = time.monotonic(), set[int]()
-    while left := of_user(uid) | set(filter(_read, asked)):
+    while left := find() | set(filter(_read, asked)):
         waited = time.monotonic() - began
         if waited > _MOST_SECONDS:
-            raise Failure(f"process {min(left)} of user {uid} outlives SIGKILL.", "Reboot the host, and run again.")
+            raise Failure(f"process {min(left)} outlives SIGKILL.", "Reboot the host, and run again.")
         for pid in left if waited > _GRACE_SECONDS else left - asked:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL if waited > _GRACE_SECONDS else signal.SIGTERM)

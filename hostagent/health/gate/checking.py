@@ -7,30 +7,32 @@ from dataclasses import replace
 from hostagent.base.errors import Failure, explain
 from hostagent.bench import service_run
 
-from .. import expectations
+from .. import expectations, news, of_workers
 from ..finding import Code, Finding
 from ..hardware.gpus import Gpus
 from ..quick import quick_level
 from ..settings import Settings, damaged_files
 from ..stored_results import standings
 from ..verdict import Health
-from ..workers import Worker, Workers
-from . import record
-from .decide import decide, is_over_budget
+from . import record, repairs
+from .decide import decide
 from .events import Checked, WantedRun
 from .gate import Gate, policy_of
 from .observation import Observation
-from .state import State
+from .slots import is_over_budget
+from .state import Limit, State
 from .status import damage_findings, worker_rows
 
 _DAY = 86400
 
 
 def check_and_act(gate: Gate, after: str | None = None) -> Health:
-    """`after` is the unit whose measurement has just ended."""
+    """`after` is the unit whose measurement or repair has just ended."""
     if not gate.settings:
         return check_only(Settings(), gate.state, with_results=False)
     health, checked = _run_checks(gate.settings, gate.state, with_results=True)
+    if "restart" in gate.settings.repair:
+        of_workers.mark_the_hung(gate.observer.gated, gate.state.memory["misses"])
     gate.state.last_check = health
     seen = gate.handle(replace(checked, after=after))
     health = _with_the_gates_findings(health, gate.state, gate.settings)
@@ -92,21 +94,7 @@ def _with_the_gates_findings(health: Health, state: State, settings: Settings) -
     if record.KEPT_ASIDE.exists() and time.time() - record.KEPT_ASIDE.stat().st_mtime < _DAY:
         detail = f"its record could not be read, so it began a new one. The old one is {record.KEPT_ASIDE}"
         findings.append(Finding("gate", "warn", detail, "Check the disk.", code=Code.DAMAGED_FILE))
-    findings += _failed_workers()
     return replace(health, checks=[finding for finding in findings if finding.name not in settings.ignore])
-
-
-def _failed_workers() -> list[Finding]:
-    """A warning, since a drain would only take the host's sound workers out too."""
-    findings = []
-
-    def ask(worker: Worker) -> None:
-        if error := worker.error():
-            fix = f"See `journalctl -u {worker.unit}`." if worker.unit else ""
-            findings.append(Finding("workers", "warn", f"{worker.name}: {error}", fix, code=Code.WORKER_FAILED))
-
-    Workers().where(ask)
-    return findings
 
 
 def _remarks(gate: Gate, seen: Observation, settings: Settings) -> Iterator[Finding]:
@@ -115,7 +103,25 @@ def _remarks(gate: Gate, seen: Observation, settings: Settings) -> Iterator[Find
     for name in settings.gate or ():
         if not any(worker.is_called(name) for worker in gate.workers.all):
             yield Finding("gate", "warn", f"`gate` names {name}, and the host has no such worker")
-    for worker in seen.workers:
-        if is_over_budget(worker, gate.state):
+    yield from _what_waits(gate.state, seen, settings)
+    for error in news.errors():
+        yield Finding("gate", "warn", error)
+
+
+def _what_waits(state: State, seen: Observation, settings: Settings) -> Iterator[Finding]:
+    for worker in seen.workers if not state.slots else ():
+        if is_over_budget(worker, state):
             detail = f"{worker.name} was not drained, because {settings.max_drained:.0%} of its cluster is out already"
             yield Finding("gate", "warn", detail, code=Code.OVER_BUDGET)
+    for limit, slot in state.slots.items():
+        what = "its slot is not settled"
+        if limit is Limit.MAX_DRAINED and state.is_waiting:
+            what = "the host is not drained"
+        elif state.repair and not slot.is_held:
+            what = f"{state.repair.remedy} has to wait"
+        if slot.refusal:
+            yield Finding("gate", "warn", f"{what}, because {slot.refusal}", "See `hostagent fleet`.", code=Code.OVER_BUDGET)
+    if state.obstacle:
+        yield Finding("repair", "warn", state.obstacle)
+    elif repairs.account_of(state) and not (state.repair or state.is_quarantined):
+        yield Finding("repair", "warn", f"{repairs.account_of(state)}, in vain", f"See `journalctl -u {repairs.UNIT}`.")

@@ -1,6 +1,7 @@
 """The gate's rules. Nothing here reads a clock, a file or a process.
 
 After each event the gate applies the effects, observes the host again, and decides again until there is nothing to do.
+repairs.py has the rules for remedies, slots.py those for the budget, and telling.py those for notifications.
 """
 
 import copy
@@ -10,26 +11,39 @@ from dataclasses import replace
 from ..finding import Code, Finding
 from ..holds import LIFTED_BY_RESUME, PLACED, Hold, HoldKind
 from ..verdict import Health
+from ..ladder import Impact
+from . import events, repairs, slots, telling
 from .effects import AdmitDaemons, CloseGate, DrainWorker, Effect, OpenGate, ResumeWorker, StartUnit
-from .events import Checked, Event, GateRemoved, HoldLifted, HoldPlaced, MeasurementAsked, Resumed
+from .events import Checked, Event
 from .observation import Observation, SeenWorker, WorkerState
-from .state import Phase, Policy, State
+from .slots import is_over_budget
+from .state import Phase, Policy, Stage, State
 
 _DAY = 86400
 _TIMEOUTS_TO_A_FAULT = 3
 
 
 def decide(state: State, event: Event, seen: Observation, policy: Policy) -> tuple[State, list[Effect]]:
-    state = copy.deepcopy(state)
+    was_unfit, state = bool(state.all_faults), copy.deepcopy(state)
     _hear(state, event, seen, policy)
-    _count_episode(state, seen, policy)
+    slots.update_waiting(state, policy, was_unfit=was_unfit)
+    repairs.plan(state, seen, policy)
+    if isinstance(event, events.RemedyAsked):
+        repairs.begin(state, seen, policy)
+    _count_drain(state, seen, policy)
+    questions = list(slots.settle(state, seen, policy))
+    if slots.awaits_the_store(state):
+        return state, questions
     _make_room_to_measure(state, seen)
     effects = list(_steer_workers(state, seen, policy))
     if policy.has_gate:
         effects = [*_set_start_condition(state, seen), *effects]
         effects += _admit_daemons(state, seen)
         effects += _measure_if_idle(state, seen)
-    return state, effects
+        effects += _start_repair(state, seen)
+    telling.follow(state, seen)
+    state.phase = phase_of(state, seen)
+    return state, effects + questions  # the store comes last, since it may be slow
 
 
 def _hear(state: State, event: Event, seen: Observation, policy: Policy) -> None:
@@ -37,11 +51,13 @@ def _hear(state: State, event: Event, seen: Observation, policy: Policy) -> None
         case Checked():
             _update_faults(state, event, seen, policy)
             _ask_for_runs(state, event, seen, policy)
-        case HoldPlaced():
+            repairs.hear_of_check(state, event.after)
+            slots.ask_again(state)
+        case events.HoldPlaced():
             state.placed[event.kind] = event.reason
-        case HoldLifted():
+        case events.HoldLifted():
             state.placed.pop(event.kind, None)
-        case Resumed():
+        case events.Resumed():
             for kind in LIFTED_BY_RESUME:
                 state.placed.pop(kind, None)
             _start_afresh(state, clear_faults=event.mended)
@@ -49,21 +65,33 @@ def _hear(state: State, event: Event, seen: Observation, policy: Policy) -> None
                 if worker.state is WorkerState.DRAINED:
                     state.drained.setdefault(worker.name, "resume")
             state.is_checked = False  # so that no worker returns on an old verdict
-        case MeasurementAsked():
+        case events.MeasurementAsked():
             if state.measuring == event.unit == seen.asking:  # the host must still be idle
                 state.measuring = None
             state.due = {event.unit: seen.date} | state.due
-        case GateRemoved():
+        case events.GateRemoved():
             _start_afresh(state, clear_faults=True)
             state.due.clear()
-            state.is_checked = True
+            state.is_checked, state.repair = True, None
+        case events.SlotAnswered():
+            slots.hear(state, event)
+        case events.RemedyEnded():
+            repairs.end(state, event.error)
+        case events.GpusProbed():
+            repairs.hear_of_probes(state, event.error)
+        case events.NotificationQueued():
+            telling.queue(state, event.notification)
+        case events.NotificationSent():
+            state.outbox = [each for each in state.outbox if each != event.notification]
 
 
 def _start_afresh(state: State, *, clear_faults: bool) -> None:
-    state.episodes, state.is_quarantined = [], False
+    state.drains, state.is_quarantined, state.account = [], False, ""
     state.asked.clear()
+    state.attempts = [attempt for attempt in state.attempts if attempt.impact >= Impact.REBOOT]
     if clear_faults:
-        state.faults, state.wrong_data, state.timeouts = [], [], {}
+        state.faults, state.chores, state.wrong_data, state.unproven = [], [], [], []
+        state.timeouts, state.attempts = {}, []
 
 
 # Faults
@@ -74,9 +102,11 @@ def _update_faults(state: State, checked: Checked, seen: Observation, policy: Po
     faults += _lasting_hangs(state, checked)
 
     # Wrong data counts for the rest of the boot, since a fault that comes and goes could pass the next run.
-    if checked.after:
+    if checked.after not in (None, repairs.UNIT):
         state.wrong_data += [each for each in faults if each.code == Code.WRONG_DATA and each not in state.wrong_data]
     faults += [fault for fault in state.wrong_data if fault not in faults]
+    failing = {fault.code for fault in faults}
+    faults += [fault for fault in state.unproven if fault.code not in failing]
 
     # An unknown never clears a fault.
     unsettled = {finding.name for finding in checked.findings if finding.status == "unknown"} | checked.unsettled
@@ -85,8 +115,14 @@ def _update_faults(state: State, checked: Checked, seen: Observation, policy: Po
 
     faults = [fault for fault in faults if fault.name not in policy.ignored]
     if not state.faults:
-        state.is_episode_uncounted = _is_unplanned(faults, state, seen)
+        state.is_drain_uncounted = _is_unplanned(faults, state, seen)
     state.faults, state.is_checked = Health(faults).faults, True
+
+    chores = [finding for finding in checked.findings if finding.is_a_chore and policy.ladder(finding)]
+    if state.stage in (Stage.DRAINING, Stage.RUNNING):  # the drain itself hides a worker that loops or hangs
+        codes = {chore.code for chore in chores}
+        chores += [chore for chore in state.chores if chore.code not in codes]
+    state.chores = chores
 
 
 def _lasting_hangs(state: State, checked: Checked) -> list[Finding]:
@@ -105,16 +141,20 @@ def _is_unplanned(faults: list[Finding], state: State, seen: Observation) -> boo
     return any(fault.code != Code.DRIVER_UPGRADED for fault in faults)
 
 
-def _count_episode(state: State, seen: Observation, policy: Policy) -> None:
+def _count_drain(state: State, seen: Observation, policy: Policy) -> None:
     """A host that faults have drained more than `max_returns` times in a day stays out until `resume`."""
-    state.episodes = [began for began in state.episodes if 0 <= seen.now - began < _DAY]
-    if state.is_episode_uncounted and any(_is_taken_out_by_a_fault(worker, state) for worker in seen.workers):
-        state.is_episode_uncounted = False
-        state.episodes.append(seen.now)
-        if len(state.episodes) > policy.max_returns:
-            state.is_quarantined = True
-    if "flapping" in policy.ignored:
+    state.drains = [began for began in state.drains if 0 <= seen.now - began < _DAY]
+    is_routine = state.repair and state.repair.impact is Impact.FILES
+    is_taken_out = any(_is_taken_out_by_a_fault(worker, state) for worker in seen.workers)
+    if state.is_drain_uncounted and is_taken_out and not is_routine:
+        state.is_drain_uncounted = False
+        state.drains.append(seen.now)
+    if len(state.drains) > policy.max_returns and "flapping" not in policy.ignored:
+        state.is_quarantined = True
+    if "flapping" in policy.ignored and not state.account:
         state.is_quarantined = False
+    if state.is_quarantined and state.stage in (Stage.WAITING, Stage.DRAINING):
+        state.repair = None
 
 
 def _is_taken_out_by_a_fault(worker: SeenWorker, state: State) -> bool:
@@ -131,16 +171,6 @@ def holds_on(worker: SeenWorker, state: State) -> list[Hold]:
     if is_over_budget(worker, state):
         return [hold for hold in holds if hold.kind is not HoldKind.FAULT]
     return holds
-
-
-def is_over_budget(worker: SeenWorker, state: State) -> bool:
-    """The budget limits what may have one shared cause. A fault in the host's own hardware always drains."""
-    if not (state.all_faults and worker.budget) or worker.budget.has_room:
-        return False
-    if any(fault.is_of_own_hardware for fault in state.faults):
-        return False
-    # One that is out stays out, unless others drained in the same moment and came first.
-    return not worker.budget.counts_as_out or worker.name in state.claiming
 
 
 def _steer_workers(state: State, seen: Observation, policy: Policy) -> Iterator[Effect]:
@@ -215,7 +245,9 @@ def _make_room_to_measure(state: State, seen: Observation) -> None:
     if state.measuring not in seen.units_under_way:
         state.measuring = None
     state.making_room = None
-    if state.measuring or (seen.is_provisioning and not seen.asking) or _work_is_in_the_way(seen):
+    if state.measuring or state.stage not in (None, Stage.WAITING) or (seen.is_provisioning and not seen.asking):
+        return
+    if _work_is_in_the_way(seen):
         return
     state.making_room = next(iter(state.due), None)
 
@@ -249,16 +281,30 @@ def _measure_if_idle(state: State, seen: Observation) -> Iterator[Effect]:
         yield StartUnit(unit)
 
 
+def _start_repair(state: State, seen: Observation) -> Iterator[Effect]:
+    """That unit waits for the jobs, runs the remedy and verifies it. So the checks go on meanwhile."""
+    if state.stage in (None, Stage.WAITING) or repairs.is_going_down(state):
+        return
+    if repairs.UNIT not in seen.units_under_way | seen.missing_units:
+        yield StartUnit(repairs.UNIT)
+
+
 def phase_of(state: State, seen: Observation) -> Phase:
     if state.is_quarantined:
         return Phase.QUARANTINED
     if state.measuring:
         return Phase.MEASURING
+    if state.stage is Stage.RUNNING or (state.stage is Stage.VERIFYING and repairs.is_going_down(state)):
+        return Phase.REPAIRING
+    if state.stage is Stage.VERIFYING:
+        return Phase.VERIFYING
     held = [worker for worker in seen.workers if holds_on(worker, state)]
     if any(worker.state is WorkerState.RUNNING or worker.busy is not False for worker in held):
         return Phase.DRAINING
-    if any(is_over_budget(worker, state) for worker in seen.workers) and not state.placed:
+    if slots.works_on_unfit(state, seen) and not state.placed:
         return Phase.WAITING
     if held or (state.holds and not seen.workers):
         return Phase.DRAINED
+    if repairs.uncured(state):
+        return Phase.REPAIRING
     return Phase.IN_SERVICE if state.is_checked else Phase.UNCHECKED

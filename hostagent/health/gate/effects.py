@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from .state import Limit
+
 
 @dataclass(frozen=True)
 class CloseGate:
@@ -36,4 +38,17 @@ class StartUnit:
     unit: str
 
 
-Effect = CloseGate | OpenGate | DrainWorker | ResumeWorker | AdmitDaemons | StartUnit
+@dataclass(frozen=True)
+class TakeSlot:
+    limit: Limit
+    reason: str
+    # The host is out whatever the answer, so it counts even past the limit.
+    is_forced: bool = False
+
+
+@dataclass(frozen=True)
+class FreeSlot:
+    limit: Limit
+
+
+Effect = CloseGate | OpenGate | DrainWorker | ResumeWorker | AdmitDaemons | StartUnit | TakeSlot | FreeSlot

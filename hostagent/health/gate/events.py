@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from ..finding import Finding
 from ..holds import HoldKind
+from .episode import Notification
+from .state import Limit
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Checked:
     # The names that could not be judged, beyond those of the unknown findings.
     unsettled: frozenset[str] = frozenset()
     wanted_runs: tuple[WantedRun, ...] = ()
-    # The unit whose measurement has just ended.
+    # The unit whose measurement or repair has just ended.
     after: str | None = None
 
 
@@ -59,4 +61,52 @@ class GateRemoved:
     pass
 
 
-Event = TimePassed | Checked | HoldPlaced | HoldLifted | Resumed | MeasurementAsked | GateRemoved
+@dataclass(frozen=True)
+class SlotAnswered:
+    limit: Limit
+    # None if the store gave no answer.
+    is_held: bool | None
+    refusal: str = ""
+
+
+@dataclass(frozen=True)
+class RemedyAsked:
+    """The repair's unit will run the remedy, if the state then says that it is running."""
+
+
+@dataclass(frozen=True)
+class RemedyEnded:
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class GpusProbed:
+    # Empty if they passed.
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class NotificationQueued:
+    notification: Notification
+
+
+@dataclass(frozen=True)
+class NotificationSent:
+    notification: Notification
+
+
+Event = (
+    TimePassed
+    | Checked
+    | HoldPlaced
+    | HoldLifted
+    | Resumed
+    | MeasurementAsked
+    | GateRemoved
+    | SlotAnswered
+    | RemedyAsked
+    | RemedyEnded
+    | GpusProbed
+    | NotificationQueued
+    | NotificationSent
+)

@@ -7,18 +7,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
 
 from hostagent.base.paths import RUN
 from hostagent.system import commands
 from hostagent.system.files import Files
 
-from .. import conditions, holds
+from .. import conditions, holds, news
 from ..holds import HoldKind
+from ..remedies import ladder_of
 from ..settings import Settings
 from ..workers import Worker, _marks
-from . import migration, record
+from . import budget, migration, record, repairs
 from .decide import decide
-from .effects import AdmitDaemons, CloseGate, DrainWorker, Effect, OpenGate, ResumeWorker, StartUnit
+from .effects import AdmitDaemons, CloseGate, DrainWorker, Effect, FreeSlot, OpenGate, ResumeWorker, StartUnit, TakeSlot
 from .events import Checked, Event, HoldPlaced, MeasurementAsked, TimePassed
 from .observation import Observation
 from .observe import Observer
@@ -28,7 +30,7 @@ log = logging.getLogger(__name__)
 _CHECKS_BETWEEN_RUNS = 15
 _SECONDS_TO_FALL_IDLE = 10
 # An effect can make room for another: a drain lets a daemon start, or shows that the budget is spent.
-_MOST_STEPS = 5
+_MOST_STEPS = 8
 
 
 @contextmanager
@@ -43,6 +45,8 @@ def open_gate() -> Iterator["Gate"]:
         if migration.is_due():
             gate.migrate()
         yield gate
+        if gate.settings:
+            news.pass_on(gate.state, has_store=gate.observer.has_store)
 
 
 def policy_of(settings: Settings | None) -> Policy:
@@ -50,11 +54,22 @@ def policy_of(settings: Settings | None) -> Policy:
     return Policy(bool(settings), frozenset(asked.ignore), asked.max_returns, _CHECKS_BETWEEN_RUNS * asked.interval)
 
 
+def _what_is_observed(state: State) -> object:
+    """When this changes, another look at the host may show more."""
+    return state.placed, state.drained, {trouble.code for trouble in state.troubles}, state.stage
+
+
 class Gate:
     def __init__(self, settings: Settings | None, state: State) -> None:
         self.settings, self.state, self.observer = settings, state, Observer(settings)
         self.workers = self.observer.workers
         self.resumed: list[Worker] = []
+        self.policy = policy_of(settings)
+        if settings:
+            ladder, has_store = cache(partial(ladder_of, settings)), self.observer.has_store
+            self.policy = replace(self.policy, ladder=ladder, has_store=has_store, can_probe_gpus=settings.measures)
+        # The lock that keeps runs out is this process's own, so it says nothing of a run.
+        self.holds_the_run_lock = False
         self._asking: str | None = None
         # Why systemd held each unit at the last step. It may have refused one just as that ended.
         self._why_held: dict[str, str | None] = {}
@@ -64,13 +79,16 @@ class Gate:
         for _ in range(_MOST_STEPS):
             self._update_marks()
             seen, before = self._observe(event), self.state
-            self.state, effects = decide(self.state, event, seen, policy_of(self.settings))
+            self.state, effects = decide(self.state, event, seen, self.policy)
             self._save(before.placed)
-            for effect in effects:
-                self._apply(effect)
-            if not effects and (self.state.placed, self.state.drained) == (before.placed, before.drained):
-                break
             event = TimePassed()
+            for effect in effects:
+                if isinstance(effect, TakeSlot | FreeSlot):  # what follows it waits for the answer
+                    event = budget.ask_the_store(effect, (self.settings or Settings()).max_drained)
+                    break
+                self._apply(effect)
+            if not effects and _what_is_observed(self.state) == _what_is_observed(before):
+                break
         return seen
 
     def wait_for_room(self) -> None:
@@ -99,13 +117,15 @@ class Gate:
 
     def _observe(self, event: Event) -> Observation:
         units, is_unfit = {*self.state.due, self.state.measuring, self._asking}, False
+        if self.state.troubles or self.state.repair:
+            units.add(repairs.UNIT)
         if isinstance(event, MeasurementAsked):
             units.add(event.unit)
         if isinstance(event, Checked):
             units |= {run.unit for run in event.wanted_runs}
-            is_unfit = not all(finding.passes for finding in event.findings)
+            is_unfit = any(finding.is_a_chore or not finding.passes for finding in event.findings)
         seen = self.observer.observe(self.state, list(filter(None, units)), is_unfit=is_unfit)
-        return replace(seen, asking=self._asking)
+        return replace(seen, asking=self._asking, is_provisioning=seen.is_provisioning and not self.holds_the_run_lock)
 
     def _update_marks(self) -> None:
         for unit in filter(None, (worker.unit for worker in self.workers.all + self.observer.awaited)):
@@ -142,7 +162,7 @@ class Gate:
                 for daemon in self.observer.daemons:
                     _marks.start_if_marked(daemon.unit)
             case StartUnit():  # if it cannot start, its hold ends at the next step
-                log.info("The host is idle, so %s starts.", effect.unit)
+                log.info("Starting %s.", effect.unit)
                 commands.run(["systemctl", "start", "--no-block", "--", effect.unit], check=False)
 
     def _named(self, name: str) -> list[Worker]:

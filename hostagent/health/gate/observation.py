@@ -37,6 +37,8 @@ class SeenWorker:
     reason: str | None = None
     keeps_its_drain: bool = True
     budget: Budget | None = None
+    # It is stopped because it crashed, and not because somebody stopped it.
+    has_died: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,15 @@ class Observation:
     awaits_a_daemon: bool = False
     is_provisioning: bool = False
     gpus_in_use: bool = False
-    # Of the units that measure: those that are running, and those that are no longer installed.
+    # Of the units that measure or repair: those that are running, and those that are no longer installed.
     units_under_way: frozenset[str] = frozenset()
     missing_units: frozenset[str] = frozenset()
     # The unit that waits for this decision before it measures.
     asking: str | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return all(worker.busy is False for worker in self.workers)
 
     @property
     def date(self) -> str:

@@ -13,24 +13,25 @@ from .. import conditions
 from ..settings import Settings, damaged_files
 from ..workers import Worker, Workers, _marks
 from ..workers._unit import UnitWorker
-from .budget import budget_of
+from .budget import budget_of, has_store
 from .observation import Observation, SeenWorker, WorkerState
 from .state import State
 
 
 class Observer:
     def __init__(self, settings: Settings | None) -> None:
-        self.settings, self.workers = settings, Workers()
+        self.settings, self.workers, self.has_store = settings, Workers(), bool(settings) and has_store()
         self.gated = [worker for worker in self.workers.all if settings and _is_gated(worker, settings)]
         self.awaited = [worker for worker in (settings.awaited if settings else ()) if worker not in self.gated]
         self.daemons = [worker for worker in self.gated + self.awaited if _is_daemon(worker)]
 
-    def observe(self, state: State, measuring_units: Collection[str] = (), *, is_unfit: bool = False) -> Observation:
+    def observe(self, state: State, own_units: Collection[str] = (), *, is_unfit: bool = False) -> Observation:
         """What costs a question to a runner or to the cluster is asked only where the answer could count."""
         seen: dict[str, SeenWorker] = {}
+        is_unfit = is_unfit or bool(state.all_faults or state.chores)
 
         def see(worker: Worker) -> None:
-            seen[worker.name] = self._see(worker, state, bool(measuring_units), is_unfit or bool(state.all_faults))
+            seen[worker.name] = self._see(worker, state, bool(own_units or state.troubles), is_unfit)
 
         self.workers.where(see)
         for name in self.workers.errors:
@@ -49,21 +50,23 @@ class Observer:
             awaits_a_daemon=bool(self.awaited),
             is_provisioning=is_locked(STATE),
             gpus_in_use=any(gpu_processes.values()),
-            units_under_way=frozenset(filter(_is_under_way, measuring_units)),
-            missing_units=frozenset(unit for unit in measuring_units if not (conditions.UNITS / unit).exists()),
+            units_under_way=frozenset(filter(_is_under_way, own_units)),
+            missing_units=frozenset(unit for unit in own_units if not (conditions.UNITS / unit).exists()),
         )
 
-    def _see(self, worker: Worker, state: State, wants_to_measure: bool, is_unfit: bool) -> SeenWorker:
+    def _see(self, worker: Worker, state: State, wants_it_idle: bool, is_unfit: bool) -> SeenWorker:
         is_gated, is_daemon = worker in self.gated, _is_daemon(worker)
         seen = SeenWorker(worker.name, WorkerState(worker.state()), is_gated, isinstance(worker, UnitWorker), is_daemon)
-        if wants_to_measure or seen.state is not WorkerState.RUNNING:
+        if wants_it_idle or seen.state is not WorkerState.RUNNING:
             busy = worker.busy()
             seen = replace(seen, busy=None if busy is None else bool(busy))
         if seen.state is WorkerState.DRAINED:
             keeps_reasons = type(worker).reason is not Worker.reason
             reason = worker.reason() if keeps_reasons else state.drained.get(worker.name)
             seen = replace(seen, reason=reason, keeps_its_drain=worker.keeps_its_drain())
-        if self.settings and is_gated and is_unfit:
+        if seen.state is WorkerState.STOPPED and is_unfit:
+            seen = replace(seen, has_died=worker.needs_restart())
+        if self.settings and is_gated and is_unfit and not self.has_store:
             seen = replace(seen, budget=budget_of(worker, self.settings.max_drained))
         return seen
 

@@ -1,7 +1,7 @@
 """The gate's state on disk. The placed holds are files of their own, so they outlast a damaged record."""
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -12,8 +12,10 @@ from hostagent.system import stored
 
 from .. import holds
 from ..finding import Finding
+from ..ladder import Impact
 from ..verdict import Health
-from .state import FLAPPING, State
+from .episode import Episode, News, Notification, Outcome
+from .state import FLAPPING, Attempt, Limit, Phase, Repair, Slot, Stage, State
 
 SCHEMA = 1
 FILE = STATE / "health.json"
@@ -49,6 +51,10 @@ def save(state: State) -> None:
         _SPARE.unlink(missing_ok=True)
 
 
+def outlasts_a_boot() -> bool:
+    return not _SPARE.exists()
+
+
 def is_of_this_release() -> bool:
     return "running_boot" in (_written() or {})
 
@@ -81,8 +87,8 @@ def _state(written: Mapping[str, Any]) -> State:
         machine=str(written.get("machine", "")),
         boot=str(written.get("running_boot", checked_in)),
         faults=[fault for fault in faults if fault.name != FLAPPING.name],
-        episodes=list(map(float, written.get("outings", ()))),
-        is_episode_uncounted=bool(written.get("uncounted")),
+        drains=list(map(float, written.get("outings", ()))),
+        is_drain_uncounted=bool(written.get("uncounted")),
         is_quarantined=bool(written.get("flapping")),
         drained={name: str(reason) for name, reason in written.get("drained", {}).items()},
         claiming=list(written.get("claiming", ())),
@@ -96,7 +102,57 @@ def _state(written: Mapping[str, Any]) -> State:
         measuring=written.get("measuring"),
         asked={unit: (str(newest), float(when)) for unit, (newest, when) in written.get("asked", {}).items()},
         memory=memory,
+        **_repair_part(written.get("repairs", {})),
     )
+
+
+def _repair_part(written: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: read(written[name]) for name, read in _REPAIR_PART.items() if written.get(name)}
+
+
+def _repair(written: Mapping[str, Any]) -> Repair:
+    troubles = list(map(Finding.from_json, written["troubles"]))
+    return Repair(str(written["remedy"]), Impact(written["impact"]), troubles, Stage(written["stage"]))
+
+
+def _attempt(written: Mapping[str, Any]) -> Attempt:
+    impact, codes = Impact(written["impact"]), list(written["codes"])
+    return Attempt(str(written["remedy"]), impact, codes, float(written["at"]), str(written["error"]))
+
+
+def _episode(written: Mapping[str, Any]) -> Episode:
+    outcome = written["outcome"] and Outcome(written["outcome"])
+    return Episode(written["started"], written["reason"], written["ended"], list(written["remedies"]), outcome)
+
+
+def _notification(written: Mapping[str, Any]) -> Notification:
+    return Notification(News(written["event"]), str(written["reason"]), str(written["cause"]), str(written["at"]))
+
+
+def _slots(written: Mapping[str, Any]) -> dict[Limit, Slot]:
+    return {Limit(limit): Slot(it["is_held"], it["is_answered"], it["refusal"]) for limit, it in written.items()}
+
+
+def _each(read: Callable[[Any], object]) -> Callable[[Any], object]:
+    return lambda written: list(map(read, written))
+
+
+# The fields of the state that are kept under `repairs`, and how each is read.
+_REPAIR_PART: dict[str, Callable[[Any], object]] = {
+    "chores": _each(Finding.from_json),
+    "unproven": _each(Finding.from_json),
+    "account": str,
+    "repair": _repair,
+    "attempts": _each(_attempt),
+    "obstacle": str,
+    "slots": _slots,
+    "is_waiting": bool,
+    "episodes": _each(_episode),
+    "told": _each(News),
+    "outbox": _each(_notification),
+    "tally": dict,
+    "phase": Phase,
+}
 
 
 def _document(state: State) -> dict[str, Any]:
@@ -110,8 +166,8 @@ def _document(state: State) -> dict[str, Any]:
         "health": last_check,
         "faults": _findings(state.faults),
         "codes": {_label(each): each.code for each in findings if each.code != each.name},
-        "outings": state.episodes,
-        "uncounted": state.is_episode_uncounted,
+        "outings": state.drains,
+        "uncounted": state.is_drain_uncounted,
         "flapping": state.is_quarantined,
         "drained": state.drained,
         "claiming": state.claiming,
@@ -122,6 +178,7 @@ def _document(state: State) -> dict[str, Any]:
         "measuring": state.measuring,
         "asked": state.asked,
         "memory": state.memory | {_WRONG_DATA: _findings(state.wrong_data)},
+        "repairs": {name: value for name, value in asdict(replace(state, last_check=None)).items() if name in _REPAIR_PART},
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from hostagent.system import stored
 
 from .. import conditions
-from ..finding import Code, Finding
+from ..finding import Code, Finding, reason_of
 from ..settings import Settings, damaged_files
 from ..verdict import Health
 from ..workers import Worker
@@ -20,6 +20,7 @@ from .state import State
 
 # Beside the results, so that it travels with them.
 FILE, SCHEMA = ".health.json", 1
+_MOST_JOBS = 10
 
 
 def last_word() -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
@@ -30,8 +31,23 @@ def last_word() -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
     if not settings:
         return None, workers
     health = replace(last_verdict(state, settings), workers=workers).as_json()
-    standing = {"phase": phase_of(state, observer.observe(state)), "holds": list(map(asdict, state.holds))}
-    return health | standing, workers
+    state.phase = phase_of(state, observer.observe(state))
+    return health | standing_of(state), workers
+
+
+def standing_of(state: State) -> dict[str, Any]:
+    episode = state.open_episode
+    return {
+        "phase": state.phase,
+        "holds": list(map(asdict, state.holds)),
+        "reason": reason_of(state.all_faults) or (episode.reason if episode else None),
+        "since": episode.started if episode else None,
+        "episodes": episodes_of(state),
+    }
+
+
+def episodes_of(state: State) -> list[dict[str, Any]]:
+    return list(map(asdict, reversed(state.episodes)))
 
 
 def last_verdict(state: State, settings: Settings) -> Health:
@@ -54,7 +70,7 @@ def damage_findings(paths: list[Path]) -> list[Finding]:
 
 
 def worker_rows(observer: Observer, state: State) -> list[dict[str, Any]]:
-    seen = {worker.name: worker for worker in observer.observe(replace(state, faults=[])).workers}
+    seen = {worker.name: worker for worker in observer.observe(replace(state, faults=[], chores=[])).workers}
     rows: dict[str, dict[str, Any]] = {}
 
     def describe(worker: Worker) -> None:
@@ -71,4 +87,5 @@ def _row(worker: Worker, seen: SeenWorker) -> dict[str, Any]:
         by, reason = worker.taken_out_by() or (by, conditions.why_held(worker.unit) if worker.unit else None)
     if reason is None:
         return {"state": str(seen.state), "reason": worker.error()}
-    return {"state": "drained", "by": by, "reason": reason, "since": worker.out_since()}
+    row = {"state": "drained", "by": by, "reason": reason, "since": worker.out_since()}
+    return row if seen.busy is False else row | {"waits_for": worker.jobs()[:_MOST_JOBS]}

@@ -1,22 +1,23 @@
 """Local file systems that are full, or no longer take writes."""
 
-import os
 from collections.abc import Iterator
 
 from hostagent.base.sysfs import read_line
 from hostagent.system.mounts import Mount, read_mounts, unescape
 
-from ..finding import Finding
+from ..finding import Code, Finding
+from ..room import FILLING, FULL, Room
 from . import Hardware, or_fine
 
-_FSTAB, _FULL = "/etc/fstab", 0.95
+_FSTAB = "/etc/fstab"
+_FIX = "Delete what is not needed, or let a `cleanup` step do it."
 # Not tmpfs, which a build fills and empties. Not shared ones, which would take every host out at once.
 _LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs")
 _A_JOBS_OWN = "/dev/loop", "/dev/nbd", "/dev/mapper/loop"
 
 
 class FileSystems(Hardware):
-    """file_systems: A local file system is 95% full, or has gone read-only. A tmpfs may fill."""
+    """file_systems: A local file system is 95% full, or has gone read-only. It warns at 85%. A tmpfs may fill."""
 
     gives = ("file_systems",)
 
@@ -35,12 +36,11 @@ class FileSystems(Hardware):
             yield self.fail(f"{mount.path} has gone read-only", "See why in `dmesg`, and run fsck.", "reboot")
             return
         try:
-            room = os.statvfs(mount.path)
+            room = Room.of(mount.path)
         except (PermissionError, FileNotFoundError):  # another user's, or a container's that has just ended
             return
-        used = room.f_blocks - room.f_bfree
-        shares = {"space": (used, used + room.f_bavail), "inodes": (room.f_files - room.f_ffree, room.f_files)}
-        for what, (part, whole) in shares.items():
-            if whole and part / whole >= _FULL:
-                judge = self.warn if f"{mount.path}/".startswith("/boot/") else self.fail  # no job writes there
-                yield judge(f"{mount.path} has used {part / whole:.0%} of its {what}", "Delete what is not needed.")
+        is_for_jobs = not f"{mount.path}/".startswith("/boot/")
+        if is_for_jobs and (lack := room.lack(FULL)):
+            yield Finding("file_systems", "fail", f"{mount.path} {lack}", _FIX, code=Code.FULL)
+        elif lack := room.lack(FILLING if is_for_jobs else FULL):
+            yield self.warn(f"{mount.path} {lack}", _FIX)

@@ -206,7 +206,9 @@ class _Gpu:
         states = [self._ask("NvLinkState", link) for link in range(self._nvml.NVML_NVLINK_MAX_LINKS)]
         if (self._ask("MigMode") or [0])[0] == 0:  # MIG switches the links off
             parts["nvlinks"][self.name] = states.count(1)
-        parts["gpu_processes"][self.name] = len(self._ask("ComputeRunningProcesses") or ())
+        users = self._ask("ComputeRunningProcesses") or ()
+        parts["gpu_processes"][self.name] = len(users)
+        parts["gpu_users"][self.name] = [(each.pid, each.usedGpuMemory or 0) for each in users]
         yield Finding("gpu_driver", "ok", "every GPU answers")
 
     def _describe_link(self, parts: Parts) -> None:

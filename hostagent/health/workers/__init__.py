@@ -7,6 +7,7 @@ from typing import Literal
 
 from hostagent.base.errors import explain
 from hostagent.base.registry import Registry, name_of
+from hostagent.system import units
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,29 @@ class Worker:
         """Why it cannot work, where that is no doing of a drain."""
         return None
 
+    def needs_restart(self) -> bool:
+        """Whether it has died or loops. Never for one that somebody stopped."""
+        return False
+
+    def restart(self) -> None:
+        """Have one that `needs_restart` run again, at the latest when the host returns."""
+        units.start_soon(self.unit)
+
+    def can_hang(self) -> bool:
+        """Whether `is_alive` is worth asking."""
+        return False
+
+    def is_alive(self) -> bool:
+        return True
+
+    def strays(self) -> set[int]:
+        """The processes that its finished jobs have left behind. Only those that surely are."""
+        return set()
+
+    def vacate(self) -> bool:
+        """Have what is no job leave the host, before a reboot or a reset. It is called until it says that all has."""
+        return True
+
     def keeps_its_drain(self) -> bool:
         """Whether a drain would outlast the start of its unit."""
         return True
@@ -93,6 +117,11 @@ class Workers:
 
     def complaints(self) -> list[str]:
         return [f"{name}: {error}" for name, error in self.errors.items()]
+
+    def strays(self) -> set[int]:
+        found: set[int] = set()
+        self.where(lambda worker: found.update(worker.strays()))
+        return found
 
     def where(self, act: Callable[[Worker], object], among: Iterable[Worker] | None = None) -> list[Worker]:
         """Call `act` for each. Gives those for which it was true."""

@@ -8,6 +8,7 @@ from hostagent.system import units
 from hostagent.system.files import Files
 
 from .. import conditions
+from ._stop import hung_mark
 
 _PROPERTIES = "ActiveState,Job,UnitFileState,ConditionResult,ConditionTimestampMonotonic"
 
@@ -46,13 +47,22 @@ def dismiss(unit: str) -> None:
     unmark(unit)
 
 
+def set_hung(unit: str, is_hung: bool) -> None:
+    if is_hung:
+        hung_mark(unit).touch()
+    else:
+        hung_mark(unit).unlink(missing_ok=True)
+
+
 def will_start(unit: str) -> bool:
     return path(unit).exists() or bool(conditions.why_held(unit) and _was_refused(unit, units.show(unit, _PROPERTIES)))
 
 
 def update(unit: str, why_held: str | None) -> None:
     """Follow what systemd and the admins have done meanwhile."""
-    if path(unit).exists():
+    if conditions.is_spent(unit):
+        unmark(unit)
+    elif path(unit).exists():
         live = units.show(unit, _PROPERTIES)
         is_running = live["ActiveState"] == "active" and not live["Job"]
         was_disabled = live["UnitFileState"] == "disabled" and _was_enabled(unit).exists()

@@ -5,6 +5,7 @@ Hosts get this one file, so it imports only the standard library. Its arguments 
 
 import argparse
 import contextlib
+import functools
 import os
 import re
 import signal
@@ -19,6 +20,7 @@ SECONDS_TO_ANSWER = 20
 _SECONDS_TO_ANSWER_FROZEN = 3
 # As systemd's own default.
 _SECONDS_TO_EXIT = 90
+_SECONDS_TO_EXIT_IF_HUNG = 10
 # After this long with no job, a runner that never sleeps is taken to be idle.
 _SECONDS_OF_SPINNING = 10
 # A runner that has just started has not yet set its signals up.
@@ -145,6 +147,11 @@ def deaf_mark(unit: str) -> Path:
     return Path(f"/run/hostagent/{unit}.deaf")
 
 
+def hung_mark(unit: str) -> Path:
+    """Says that the runner's `alive` command keeps failing."""
+    return Path(f"/run/hostagent/{unit}.hung")
+
+
 class Unit:
     """The unit that this process is in."""
 
@@ -152,6 +159,8 @@ class Unit:
         self._signal, self._busy = drain_signal, busy
         self._group = re.findall(r"(?m)^\d+:(?:name=systemd)?:(/.*\.service)", _read("/proc/self/cgroup"))[0]
         self._mark = killed_idle_mark(os.path.basename(self._group))
+        self._hung = hung_mark(os.path.basename(self._group))
+        self._traffic: list[list[str]] = []
         self._idle_since = time.monotonic()
         self._wrappers: list[Process] = []
 
@@ -191,9 +200,13 @@ class Unit:
     def _wait_for_exit(self, told: list[Process]) -> None:
         self._idle_since, pause = time.monotonic(), _PAUSE
         while told := [each for each in told if _process(each.pid)]:
-            is_overdue = self._is_idle() and time.monotonic() - self._idle_since > _SECONDS_TO_EXIT
-            if is_overdue and self._signal_if_idle(signal.SIGKILL, self._with_descendants(told), self._is_idle):
-                print(f"Killed: it had no job for {_SECONDS_TO_EXIT} s, and did not exit.", flush=True)
+            patience, is_idle = _SECONDS_TO_EXIT, self._is_idle
+            if self._hung.exists():
+                patience = _SECONDS_TO_EXIT_IF_HUNG
+                is_idle = self._is_idle if self._busy else functools.partial(self._is_lifeless, told)
+            is_overdue = is_idle() and time.monotonic() - self._idle_since > patience
+            if is_overdue and self._signal_if_idle(signal.SIGKILL, self._with_descendants(told), is_idle):
+                print(f"Killed: it had no job for {patience} s, and did not exit.", flush=True)
                 self._mark.parent.mkdir(exist_ok=True)
                 self._mark.touch()
             time.sleep(pause)
@@ -253,6 +266,14 @@ class Unit:
         if not is_idle:
             self._idle_since = time.monotonic()
         return is_idle
+
+    def _is_lifeless(self, runner: list[Process]) -> bool:
+        """With no `busy` to ask: it has started nothing, and has read and written nothing since the last look."""
+        before, self._traffic = self._traffic, [_read(f"/proc/{each.pid}/io").split()[:4] for each in runner]
+        is_lifeless = self._traffic == before and len(self._with_descendants(runner)) == len(runner)
+        if not is_lifeless:
+            self._idle_since = time.monotonic()
+        return is_lifeless
 
     def _is_safe_to_end(self) -> bool:
         """Without `busy`, only a runner that is alone and has not yet set its signal up."""

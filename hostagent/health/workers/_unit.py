@@ -1,17 +1,14 @@
 """A worker that is a systemd unit, and lets its jobs finish when it is told to stop."""
 
-import time
 from typing import Literal
 
 from hostagent.system import commands, processes, stored, units
 
-from . import Worker, _marks
+from .. import conditions
+from . import Worker, _failure, _marks
 from ._stop import deaf_mark, killed_idle_mark, pids_in
 
-_PROPERTIES = (
-    "ActiveState,SubState,Job,Result,MainPID,ControlGroup,InvocationID,NRestarts,ActiveEnterTimestampMonotonic"
-)
-_RESTARTS_IN_A_LOOP, _SECONDS_TO_SETTLE = 3, 10
+_PROPERTIES = f"Job,MainPID,ControlGroup,InvocationID,{_failure.PROPERTIES}"
 
 
 class UnitWorker(Worker):
@@ -68,15 +65,33 @@ class UnitWorker(Worker):
         live = self.live()
         if live["ActiveState"] == "deactivating" and deaf_mark(self.unit).exists():
             return "nothing in it handles its `drain_signal`, so it goes on taking jobs. Mend the step, or add `busy`"
-        if self.reason() is not None or killed_idle_mark(self.unit).exists():
+        failure = self._failure(live)
+        return failure.error if failure else None
+
+    def _failure(self, live: dict[str, str]) -> _failure.UnitFailure | None:
+        if self.reason() is not None or killed_idle_mark(self.unit).exists() or conditions.is_used(self.unit):
             return None
-        if live["ActiveState"] == "failed":
-            return f"its unit has failed ({live['Result']})"
-        is_crashing = live["SubState"].startswith("auto-restart") and live["Result"] != "success"
-        seconds_up = time.monotonic() - int(live["ActiveEnterTimestampMonotonic"] or 0) / 1e6
-        if is_crashing or (int(live["NRestarts"] or 0) >= _RESTARTS_IN_A_LOOP and seconds_up < _SECONDS_TO_SETTLE):
-            return "its unit keeps restarting"
-        return None
+        return _failure.failure_in(live)
+
+    def needs_restart(self) -> bool:
+        failure = self._failure(self.live())
+        return bool(failure and failure.needs_restart)
+
+    def restart(self) -> None:
+        _marks.mark(self.unit, "it died")
+
+    def strays(self) -> set[int]:
+        """While it has no job: what is in its unit, and no longer descends from the runner."""
+        live = self.live()
+        own = pids_in(live["ControlGroup"])
+        in_unit, main = [each for each in processes.everyone() if each.pid in own], int(live["MainPID"] or 0)
+        runner = processes.with_descendants({main} - {0}, in_unit)
+        if own <= runner or not (units.is_down(live) or (live["ActiveState"] == "active" and main)):
+            return set()
+        has_job = self.has_job(live)
+        if has_job or (has_job is None and len(runner) > 1):
+            return set()
+        return {each.pid for each in in_unit} - runner
 
     def lost_work(self) -> str | None:
         result = self.live()["Result"]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hostagent.system import stored
+from hostagent.system import commands, stored
 
 from .. import conditions
 from . import Worker
@@ -17,6 +17,7 @@ FOLDER = Path("/etc/hostagent/workers")
 @dataclass(frozen=True)
 class Runner(UnitWorker):
     busy_command: str = ""
+    alive_command: str = ""
 
     @classmethod
     def find(cls) -> list[Worker]:
@@ -32,6 +33,14 @@ class Runner(UnitWorker):
     def has_job(self, live: dict[str, str]) -> bool | None:
         return has_job(self.busy_command, pids_in(live["ControlGroup"])) if self.busy_command else None
 
+    def can_hang(self) -> bool:
+        return bool(self.alive_command)
+
+    def is_alive(self) -> bool:
+        pids = ",".join(map(str, sorted(pids_in(self.live()["ControlGroup"]))))
+        env = {"HOSTAGENT_PIDS": pids}
+        return commands.run(self.alive_command, check=False, env=env, timeout=86400, as_typed=True).ok
+
 
 def damaged_files() -> list[Path]:
     return _read_all()[1]
@@ -42,7 +51,7 @@ def _read_all() -> tuple[list[Runner], list[Path]]:
     for path in sorted(FOLDER.glob("*.json")):
         try:
             if written := stored.load(path, SCHEMA):
-                runners.append(Runner(path.stem, written["unit"], written["busy"]))
+                runners.append(Runner(path.stem, written["unit"], written["busy"], written.get("alive", "")))
         except (stored.Damaged, KeyError, OSError):
             damaged.append(path)
     return runners, damaged

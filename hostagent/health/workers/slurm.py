@@ -10,10 +10,10 @@ from typing import Literal
 
 from hostagent.base.errors import Failure
 from hostagent.base.sysfs import host_name, read_line
-from hostagent.system import commands, processes, stored
+from hostagent.system import commands, processes, stored, units
 
 from .. import conditions
-from . import Worker
+from . import Worker, _failure
 
 UNIT, PREFIX = "slurmd.service", "hostagent: "
 _CONFIGURATIONS = "/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf"
@@ -83,6 +83,22 @@ class Slurm(Worker):
 
     def ready(self) -> bool:
         return not {"DOWN", "NOT_RESPONDING"} & _node().states
+
+    def error(self) -> str | None:
+        failure = _failure.failure_in(units.show(UNIT, _failure.PROPERTIES))
+        return failure.error if failure else None
+
+    def needs_restart(self) -> bool:
+        failure = _failure.failure_in(units.show(UNIT, _failure.PROPERTIES))
+        return bool(failure and failure.needs_restart)
+
+    def strays(self) -> set[int]:
+        """The processes are listed first, so that none can be of a job that is newer than the controller's answer."""
+        jobs = {each.pid: each.variable("SLURM_JOB_ID") for each in processes.everyone()}
+        if not any(jobs.values()):
+            return set()
+        under_way = _ask("squeue", "--all", "--noheader", "--format=%A").split()
+        return {pid for pid, job in jobs.items() if job and job not in under_way}
 
     def keeps_its_drain(self) -> bool:
         return not _node().has_next_state
