@@ -1,3 +1,4 @@
+import json
 import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
@@ -8,13 +9,16 @@ from typing import Annotated, Any
 
 from hostagent import AbsolutePath, ByteCount, Change, Failure, Host, Parsed, Role, Watched
 from hostagent.bench import service_run
-from hostagent.health import conditions, expectations, setup
+from hostagent.health import conditions, expectations, news, setup
 from hostagent.health.finding import reason_of
-from hostagent.health.gate import record
+from hostagent.health.gate import record, repairs
 from hostagent.health.gate.status import last_verdict
-from hostagent.health.settings import CODE, COPY, FILE, FULL_UNIT, PROGRAM, Settings
+from hostagent.health.settings import CODE, COPY, DEFAULT_REPAIR, ENDING_UNIT, FILE, FULL_UNIT, PROGRAM, Settings
 from hostagent.health.workers import Workers
 
+from ._support.fleet import fleet_file
+from ._support.own_command import host_command
+from .absent import Absent
 from ._support.measuring import libraries, tools_to_measure
 from ._support.units import systemd
 from ._support.units.gating import HEAD, behind_gate, drop_in, without_gate
@@ -64,7 +68,19 @@ class Health(Role):
     max_returns: int = 3
     """How often in a day the host may come back by itself."""
     max_drained: float = 0.5
-    """The share of a Slurm cluster that faults may take out."""
+    """The share of the fleet that faults may take out. Without a `[fleet]` store, it holds only for Slurm."""
+    kubeconfig: AbsolutePath | None = None
+    """For `gate = ["kubernetes"]`. Default: the kubelet's own."""
+    repair: tuple[str, ...] = DEFAULT_REPAIR
+    """The [remedies](repair.md) that may be tried: `clean`, `restart`, `strays`, `reset_gpu`, `reboot`, `replace`."""
+    remedies: Mapping[str, str] = field(default_factory=dict)
+    """For a check's name, a command of yours to try first."""
+    replace: str | None = None
+    """The command with which this host asks for a new machine."""
+    notify: str | None = None
+    """The URL that notifications go to."""
+    notify_command: str | None = None
+    """Or a command, which gets each on its input."""
     enabled: bool = True
     """False resumes the workers, and takes the gate off the host."""
 
@@ -73,18 +89,20 @@ class Health(Role):
         for name in self.commands:
             if not re.fullmatch(r"\w[\w .-]{0,63}", name) or not self.commands[name].strip():
                 raise Failure(f"the command `{name}` is empty, or has a bad name.", "Use letters, digits and `_.-`.")
-        if (
-            min(self.interval, self.timeout, *self.floor.values(), *self.ceiling.values()) <= 0
-            or self.max_returns < 0
-            or self.size < 4 << 20
-        ):
-            raise Failure(
-                "`interval`, `timeout` and each floor and ceiling must be above 0, and `size` 4M or more.", "Mend that."
-            )
+        if min(self.interval, self.timeout, *self.floor.values(), *self.ceiling.values()) <= 0:
+            raise Failure("`interval`, `timeout` and each floor and ceiling must be above 0.", "Mend that.")
+        if self.max_returns < 0 or self.size < 4 << 20:
+            raise Failure("`max_returns` must be 0 or more, and `size` 4M or more.", "Mend that.")
         if len(self.commands) > _MOST_COMMANDS:
             raise Failure(f"there are more than {_MOST_COMMANDS:,} `commands`.", "Join some into one script.")
         if not 0 < self.max_drained <= 1:
             raise Failure(f"`max_drained` is {self.max_drained:g}.", "Give a share, such as 0.5.")
+        if "replace" in self.repair and not (self.replace or "").strip():
+            raise Failure("`repair` has replace, and nothing says how.", 'Add one such as replace = "systemctl poweroff".')
+        if self.notify and self.notify_command:
+            raise Failure("`notify` and `notify_command` do not go together.", "Give one.")
+        if self.notify and not re.fullmatch(r"https?://[^/\s@]+(/[!-~]*)?", self.notify.strip()):
+            raise Failure("`notify` is not a plain http or https address.", "Mend it, or use `notify_command`.")
         setup.check_names_in(self.settings())
 
     @property
@@ -94,7 +112,7 @@ class Health(Role):
     def settings(self) -> Settings:
         values: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(Settings)}
         values |= {"ignore": list(self.ignore), "gate": None if self.gate is None else list(self.gate)}
-        return Settings(**values)
+        return Settings(**values | {"repair": list(self.repair)})
 
     @classmethod
     def for_image(cls, known: Mapping[str, Any], unknown: Collection[str]) -> Role | None:
@@ -108,9 +126,14 @@ class Health(Role):
         settings = self.settings()
         if host.secrets.are_in(settings.text()):
             raise Failure("a parameter holds a secret, and every user can read them.", "Have the command read a file.")
+        if (drastic := setup.remedies_that_go_down(settings)) and not (host.fleet.store or host.fleet.has_no_limit):
+            cause = f"`repair` has {drastic[0]}, and nothing limits how many hosts do that at once."
+            raise Failure(cause, 'Give [fleet] a `store`, or max_out = "100%" for no limit.')
         systemd.check_schedule(host, self.schedule)
         host.secrets.hide_from_checks()
         yield from self._software(host, settings)
+        yield from fleet_file(host)
+        yield self._receiver()
         yield File(path=str(COPY), content=settings.text(), mode=0o644)
         yield Watched(File(path=str(FILE), content=settings.text(), mode=0o644))
         yield from self._units(host, settings)
@@ -126,6 +149,12 @@ class Health(Role):
                 said = "unfit when last checked" if finding.status == "fail" else "not checked"
                 host.note(f"{said}: {reason_of([finding])}")
 
+    def _receiver(self) -> Role:
+        if not (self.notify or self.notify_command):
+            return Absent(path=str(news.RECEIVER))
+        kept = {"schema": news.SCHEMA, "url": self.notify and self.notify.strip(), "command": self.notify_command}
+        return File(path=str(news.RECEIVER), content=json.dumps(kept) + "\n", owner="0", mode=0o600)
+
     def _software(self, host: Host, settings: Settings) -> Iterator[Change | Role | Watched]:
         if any(Path("/dev").glob("nvme[0-9]")) and not host.which("smartctl"):
             yield Packages(optional=("nvme-cli",))
@@ -136,12 +165,20 @@ class Health(Role):
         yield Watched(Code())
         program = systemd.from_template(host, "health-run", python=sys.executable, code=CODE)
         yield File(path=str(PROGRAM), content=program, mode=0o755)
+        yield from host_command(host)
 
     def _units(self, host: Host, settings: Settings) -> Iterator[Change | Role | Watched]:
+        for unit in repairs.UNIT, news.UNIT:
+            yield unit_file(host, unit, program=PROGRAM)
         yield unit_file(host, _SERVICE, program=PROGRAM, timeout=self._longest_check)
         yield Service(name=_SERVICE, enabled=True)
         yield Watched(unit_file(host, _TIMER, interval=self.interval))
         yield Service(name=_TIMER, enabled=True, state="running")
+        if host.fleet.store or host.facts.cloud:
+            yield unit_file(host, ENDING_UNIT, program=PROGRAM)
+            yield Service(name=ENDING_UNIT, enabled=True, state="running", stay_up=0)
+        else:
+            yield from without_unit(host, ENDING_UNIT)
         if settings.measures:
             yield unit_file(host, FULL_UNIT, program=PROGRAM, folder=systemd.quote(self.dir))
         else:

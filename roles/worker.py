@@ -13,6 +13,7 @@ from hostagent.health.workers import runner
 from ._support.files import edit
 from ._support.units import systemd
 from ._support.units.gating import behind_gate, drop_in
+from ._support.units.one_job import many_jobs, one_job
 from ._support.units.stopping import Stopping
 from .absent import Absent
 from .file import File
@@ -38,6 +39,12 @@ class Worker(Role):
     """The unit's own way of stopping already lets its jobs finish."""
     stop_timeout: int = 0
     """Seconds that running jobs get to finish. 0 is no limit."""
+    alive: str | None = None
+    """A command that exits 0 while the runner answers. Three failures in a row mean that it hangs."""
+    one_job: bool = False
+    """Once the runner has exited, nothing starts it again on this machine."""
+    after_job: str | None = None
+    """With `one_job`: a command that then runs as root, such as `"systemctl poweroff"`."""
 
     def __post_init__(self) -> None:
         edit.check_name(self.name, "_-.")
@@ -52,6 +59,10 @@ class Worker(Role):
             raise Failure(cause, "Give `drain_signal`, `busy` or both; or else `own_stop_waits = true`.")
         if self.stop_timeout < 0:
             raise Failure("`stop_timeout` is below 0.", "Give a number of seconds.")
+        if self.alive and self.own_stop_waits:
+            raise Failure("a runner that hangs would never end its own stop.", "With `alive`, give `drain_signal` or `busy`.")
+        if self.after_job and not self.one_job:
+            raise Failure("`after_job` follows a worker's only job.", "Add `one_job = true`.")
 
     @property
     def _unit(self) -> str:
@@ -65,8 +76,8 @@ class Worker(Role):
         unit, busy_file = self._unit, f"{runner.FOLDER}/{self.name}.busy"
         if host.which("systemctl") and systemd.file_state(host, unit) == "not-found":
             raise Missing(f"there is no unit {unit}.", "Check the name, or install it in an earlier step.")
-        if host.secrets.are_in(self.busy or ""):
-            raise Failure("`busy` holds a secret, and every user can read it.", "Have it read a file of root's.")
+        if host.secrets.are_in(f"{self.busy} {self.alive}"):
+            raise Failure("`busy` or `alive` holds a secret, and every user can read it.", "Have it read a file of root's.")
         if self.busy:
             yield Require("`busy` can be run", partial(self._can_tell, runner.Runner(self.name, unit, self.busy)))
         for earlier in runner.Runner.find():
@@ -86,8 +97,11 @@ class Worker(Role):
             yield Absent(path=f"{runner.FOLDER}/{self.name}.{ending}")
         yield from behind_gate(host, runner.Runner(self.name, unit), Settings.installed())
         kept = {"schema": runner.SCHEMA, "unit": unit, "busy": self.busy or ""}
+        if self.alive:
+            kept["alive"] = self.alive
         yield File(path=f"{runner.FOLDER}/{self.name}.json", content=json.dumps(kept) + "\n", mode=0o644)
         yield from stopping.in_effect(host)
+        yield from one_job(host, unit, self.after_job) if self.one_job else many_jobs(host, unit)
 
     def _can_tell(self, worker: runner.Runner) -> bool:
         if worker.has_job(worker.live()) is None:

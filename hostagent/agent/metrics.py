@@ -34,6 +34,8 @@ _HELP = {
     "health_verdict": "1 for the host's verdict, and 0 for the others.",
     "health_check": "1 for each check's worst status.",
     "health_worker_drained": "1 if the worker is drained.",
+    "health_phase": "1 for the host's phase, and 0 for the others.",
+    "health_repairs": "How often each remedy has run on this machine.",
     "bench_last_run_timestamp_seconds": "When the newest benchmark result was started. time() minus this is its age.",
     "bench_last_run_success": "1 if the service's last run gave a result, and that met every floor.",
     "bench_case_success": "1 if the case gave a figure.",
@@ -68,8 +70,13 @@ def _of_the_gate() -> Iterator[Sample]:
     if (FULL_TIER / "health").exists():  # or the run need not import it
         from hostagent.health.gate import record
 
-        if health := record.load().last_check:
-            yield from _of_health(health.as_json())
+        state = record.load()
+        if state.last_check:
+            yield from _of_health(state.last_check.as_json())
+            for phase in type(state.phase):
+                yield "health_phase", {"phase": phase}, phase is state.phase
+            for remedy, count in state.tally.items():
+                yield "health_repairs", {"remedy": remedy}, count
 
 
 def _of_health(health: Document) -> Iterator[Sample]:

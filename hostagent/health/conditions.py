@@ -6,6 +6,7 @@ from pathlib import Path
 from hostagent.base.paths import RUN
 from hostagent.base.sysfs import machine_id, read_line
 from hostagent.system import units
+from hostagent.system.files import Files
 
 from . import holds
 
@@ -60,6 +61,15 @@ def used_mark(unit: str, machine: str = "%m") -> Path:
 
 def is_used(unit: str) -> bool:
     return used_mark(unit, machine_id()).exists()
+
+
+def mark_used(unit: str) -> None:
+    Files().write(str(used_mark(unit, machine_id())), "")
+
+
+def forget_use(unit: str) -> None:
+    for ending in ".done", "":
+        Path(f"{used_mark(unit, machine_id())}{ending}").unlink(missing_ok=True)
 
 
 def is_spent(unit: str) -> bool:

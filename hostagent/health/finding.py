@@ -84,7 +84,10 @@ class Finding:
 
 
 def reason_of(findings: Iterable[Finding]) -> str:
-    """One line, for where a worker's keeper looks."""
-    text = "; ".join(f"{finding.name}: {finding.detail}" for finding in findings)
+    return one_line("; ".join(f"{finding.name}: {finding.detail}" for finding in findings))
+
+
+def one_line(text: str) -> str:
+    """For where a worker's keeper looks."""
     line = " ".join(text.split())[:300]
     return "".join(letter if letter.isprintable() else "?" for letter in line)

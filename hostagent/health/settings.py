@@ -19,6 +19,7 @@ CODE, PROGRAM = FULL_TIER / "health/code", FULL_TIER / "health/run"
 # Read while FILE is damaged.
 COPY = FULL_TIER / "health/settings.json"
 FULL_UNIT = "hostagent-health-full.service"
+ENDING_UNIT = "hostagent-ending.service"
 DEFAULT_REPAIR = ("clean", "restart")
 GPU_PROBES = ("gemm", "gpu_memory", "host_to_gpu")
 

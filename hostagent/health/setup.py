@@ -7,6 +7,7 @@ from hostagent.bench.storage.case import DEFAULT_SHAPES, shape_name
 from hostagent.system import code_copy
 
 from .gate import record
+from .ladder import Impact
 from .quick import check_names
 from .remedies import REMEDIES
 from .settings import CODE, FULL_UNIT, GPU_PROBES, Settings
@@ -28,6 +29,10 @@ def check_names_in(settings: Settings) -> None:
             raise Failure(f"`{key}` names `{name}`, which `health` does not have.", nearest(name, known))
     for name in settings.repair:
         REMEDIES.known(name)
+
+
+def remedies_that_go_down(settings: Settings) -> list[str]:
+    return [name for name in settings.repair if REMEDIES.named(name).impact >= Impact.REBOOT]
 
 
 def code_is_current() -> bool:

@@ -1,4 +1,4 @@
-"""What the gate's units run: `check`, `full`, `open`, and `hold UNIT` and `release UNIT` around a measurement."""
+"""What the gate's units run. Each imports only what it needs, since `check` runs every minute."""
 
 import logging
 import sys
@@ -6,18 +6,24 @@ from typing import Any
 
 from hostagent.agent.metrics import write_metrics
 from hostagent.base.errors import Failure, explain
+from hostagent.health import holds
 from hostagent.health.finding import reason_of
 from hostagent.health.gate import record
 from hostagent.health.gate.checking import check_and_act
-from hostagent.health.gate.events import GateRemoved, MeasurementAsked
+from hostagent.health.gate.events import GateRemoved, HoldLifted, MeasurementAsked
 from hostagent.health.gate.gate import open_gate
+from hostagent.health.holds import HoldKind
 from hostagent.health.settings import FULL_UNIT, Settings
 
 log = logging.getLogger(__name__)
+# A machine that is still here after this long was not taken away after all.
+_SECONDS_TO_END = 1800
 
 
 def _check() -> None:
     with open_gate() as gate:
+        if holds.seconds_held(HoldKind.ENDING) > _SECONDS_TO_END:
+            gate.handle(HoldLifted(HoldKind.ENDING))
         before = gate.state.last_check
         health = check_and_act(gate)
         gate.wait_for_room()
@@ -26,7 +32,7 @@ def _check() -> None:
 
 
 def _measure() -> None:
-    from hostagent.health import full  # the checks of each minute do not need the benchmark
+    from hostagent.health import full
 
     memory: dict[str, Any] = {}
     try:
@@ -77,6 +83,22 @@ def main() -> None:
                 _release(unit)
             case ["open"]:
                 _open_for_good()
+            case ["repair"]:
+                from .repair import repair
+
+                repair()
+            case ["tell"]:
+                from .tell import tell
+
+                return tell()
+            case ["watch"]:
+                from .ending import watch_for_notice
+
+                return watch_for_notice()
+            case ["leave"]:
+                from .ending import leave_if_powering_off
+
+                return leave_if_powering_off()
             case _:
                 raise Failure("this is for hostagent's units.", "Run `hostagent health`.")
     except Exception as error:

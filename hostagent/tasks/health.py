@@ -7,11 +7,12 @@ from pathlib import Path
 from hostagent.agent.engine.host_config import HostConfig
 from hostagent.agent.engine.outcome import HostOutcome
 from hostagent.agent.engine.step_ids import roles_in
-from hostagent.agent.jobs import HealthCheck
+from hostagent.agent.jobs import Admission, HealthCheck
+from hostagent.agent.views.health import show_health
 from hostagent.base.errors import Failure
 from hostagent.base.sysfs import host_name
 from hostagent.controller.config.inventory import Target
-from hostagent.controller.report.terminal.health import show_health, show_matrix
+from hostagent.controller.report.terminal.health import show_matrix
 from hostagent.system.files import Files
 
 from ._command import DIFFERENT, FAILED, FINE, Call, choice, command, flag
@@ -31,6 +32,7 @@ from ._hosts import (
 class HealthFlags:
     level: str = flag("quick, or full, which also measures the storage and the GPUs.", "quick")
     learn: str | None = flag("Write a `health` step to this file, with what most of the hosts have and measure.")
+    gate: bool = flag("On a host, for a job's hook: also act, and exit 0 only if it may take work.", False)
 
     def output(self) -> Path | None:
         if self.learn is None:
@@ -50,6 +52,8 @@ def health(call: Call, source: ConfigFlags, where: HostFlags, variables: Variabl
     """Say whether each host is fit for work. It steers no worker. Exits 2 if one is unfit, and 1 if one is unknown."""
     from hostagent.controller.fleet.acceptance import compare
 
+    if flags.gate:
+        return _admission(call, source, where, flags)
     level, output, inventory = choice("level", flags.level, ["quick", "full"]), flags.output(), source.inventory()
     if call.dry and level == "full":
         raise Failure("the full level has no dry run.", "It loads the disks and the GPUs: run it without --dry.")
@@ -81,6 +85,13 @@ def health(call: Call, source: ConfigFlags, where: HostFlags, variables: Variabl
         call.terminal.say(f"Wrote {output}")
     show_what_is_left(call, "health", inventory, outcomes, source, where, variables, flags)
     return DIFFERENT if "unfit" in verdicts.values() else code or (FAILED if "unknown" in verdicts.values() else FINE)
+
+
+def _admission(call: Call, source: ConfigFlags, where: HostFlags, flags: HealthFlags) -> int:
+    if where.hosts or call.dry or flags != HealthFlags(gate=True):
+        raise Failure("--gate acts on this host, by its own `health` step.", "Give it alone.")
+    outcomes = ask_this_machine(call, source, where, Admission())
+    return answer(call, outcomes) or (FINE if outcomes[0].answers["may_work"] else DIFFERENT)
 
 
 def _configs(source: ConfigFlags, targets: Sequence[Target], variables: VariableFlags) -> dict[str, HostConfig]:

@@ -6,10 +6,12 @@ from typing import Any
 
 from hostagent.agent.engine.outcome import HostOutcome
 from hostagent.agent.jobs import Doctor, Facts, History, Job, Status
+from hostagent.agent.views.runs import show_history
+from hostagent.agent.views.status import show_status
 from hostagent.base.errors import Failure
 from hostagent.controller.config.behind import mark_behind
 from hostagent.controller.config.load import Config
-from hostagent.controller.report.terminal import hosts, runs
+from hostagent.controller.report.terminal import hosts
 from hostagent.controller.report.terminal.health import show_matrix
 from hostagent.health.checks import known_names
 
@@ -42,7 +44,7 @@ def status(call: Call, source: ConfigFlags, where: HostFlags) -> int:
 
 @command(NO_HOSTS)
 def history(call: Call, source: ConfigFlags, where: HostFlags, flags: HistoryFlags) -> int:
-    """Show past runs: when, by whom, of which configuration, and what changed."""
+    """Show past runs, with who made each and what it changed, and each time that the host was out."""
     return _ask(call, source, where, History(whole_number("last", flags.last)), flags)
 
 
@@ -69,10 +71,10 @@ def _ask(call: Call, source: ConfigFlags, where: HostFlags, job: Job, *flags: An
     elif job.command == "doctor" and len(outcomes) > 1 and answered and not where.verbose:
         show_matrix(call.terminal, {outcome.host: outcome.answers["checks"] for outcome in answered}, {})
     else:
-        show = {"facts": hosts.show_facts, "status": hosts.show_status, "doctor": hosts.show_checks}
-        hosts.show_each(call.terminal, answered, (show | {"history": runs.show_history})[job.command])
+        show = {"facts": hosts.show_facts, "status": show_status, "doctor": hosts.show_checks}
+        hosts.show_each(call.terminal, answered, (show | {"history": show_history})[job.command])
     if compared:
-        runs.show_behind(call.terminal, compared, answered)
+        hosts.show_behind(call.terminal, compared, answered)
     if where.hosts and code:
         show_what_is_left(call, job.command, source.inventory(), outcomes, source, where, *flags)
     return code

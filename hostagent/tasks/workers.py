@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hostagent.agent.jobs import Drain, Job, Resume
-from hostagent.controller.report.terminal.hosts import show_workers
+from hostagent.agent.views.status import show_workers
 
 from ._command import DIFFERENT, Call, command, flag, whole_number
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, run_on_hosts, show_what_is_left
@@ -13,6 +13,7 @@ from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, answer, run_on_hosts, show
 @dataclass(frozen=True)
 class DrainFlags:
     timeout: str = flag("Seconds to wait for builds; they are never cut short by it. Default: no limit.", "0")
+    reason: str = flag("Why. It is shown wherever the drain is.", "")
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,13 @@ class ResumeFlags:
 @command(NO_HOSTS)
 def drain(call: Call, source: ConfigFlags, where: HostFlags, flags: DrainFlags) -> int:
     """Let the hosts' jobs finish, and keep their workers out until resume. Exits 1 if a job was cut."""
-    return _steer(call, source, where, Drain(call.dry, whole_number("timeout", flags.timeout, least=0)), flags)
+    job = Drain(call.dry, whole_number("timeout", flags.timeout, least=0), flags.reason)
+    return _steer(call, source, where, job, flags)
 
 
 @command(NO_HOSTS)
 def resume(call: Call, source: ConfigFlags, where: HostFlags, flags: ResumeFlags) -> int:
-    """Undo drain. An unfit host stays out, and gives exit code 2."""
+    """Undo drain, and end a quarantine. An unfit host stays out, and gives exit code 2."""
     return _steer(call, source, where, Resume(call.dry, mended=flags.mended), flags)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 from hostagent.base.paths import STATE
 from hostagent.health import holds
+from hostagent.health.finding import one_line
 from hostagent.health.gate import migration
 from hostagent.health.gate.events import HoldPlaced
 from hostagent.health.gate.gate import open_gate
@@ -30,12 +31,13 @@ def run(job: Drain, session: Session) -> RunEnded:
     if job.dry or not (workers.all or STATE.exists()):
         active = workers.where(at_work)
         return conclude(session, workers, dict.fromkeys(active, "running"), bool(active))
+    reason = one_line(f"{holds.DRAIN_BY}{job.by}: {job.reason}".strip().removesuffix(":"))
     STATE.mkdir(parents=True, exist_ok=True)
     # A run that is under way could start a worker just after it was stopped.
     with run_lock(STATE, "drain", session.note, give_up):
-        workers, active = place_hold(HoldKind.MANUAL, holds.DRAIN_BY + job.by)
+        workers, active = place_hold(HoldKind.MANUAL, reason)
         if migration.has_older_gate():
-            place_hold(HoldKind.ROLLOUT, holds.DRAIN_BY + job.by)
+            place_hold(HoldKind.ROLLOUT, reason)
     if not holds.outlasts_a_boot(HoldKind.MANUAL):
         session.note(f"{STATE} cannot be written, so this drain ends at the next boot")
     left, errors = wait_for_jobs(session, workers, active, give_up)

@@ -1,9 +1,11 @@
-"""Past runs."""
+"""Past runs, and each time that the host was out."""
 
 import os
 
 from hostagent.base.errors import Failure
 from hostagent.base.paths import STATE
+from hostagent.health.gate import record
+from hostagent.health.gate.status import episodes_of
 
 from ..engine.history import past_runs
 from ..engine.journal import KILLED, last_run
@@ -18,3 +20,4 @@ def run(job: History, session: Session) -> None:
     for each in runs[is_under_way:]:
         each |= {"status": "failed", "error": KILLED} if each["status"] == "running" else {}
     session.attach("runs", runs)
+    session.attach("episodes", episodes_of(record.load()))

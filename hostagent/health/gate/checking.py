@@ -59,6 +59,13 @@ def forget_the_past(gate: Gate) -> None:
     gate.state.most = {}
 
 
+def forget_messages(gate: Gate, cured: Sequence[Finding]) -> None:
+    """The kernel's log keeps an error after a remedy for it has succeeded."""
+    messages = gate.state.memory.get("kernel_log", {}).get("messages", {})
+    for key in [key for key in messages if any(messages[key]["text"] == fault.detail for fault in cured)]:
+        del messages[key]
+
+
 def _run_checks(
     settings: Settings, state: State, *, with_results: bool, secret_files: Sequence[str] = ()
 ) -> tuple[Health, Checked]:

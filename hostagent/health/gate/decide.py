@@ -247,7 +247,7 @@ def _make_room_to_measure(state: State, seen: Observation) -> None:
     state.making_room = None
     if state.measuring or state.stage not in (None, Stage.WAITING) or (seen.is_provisioning and not seen.asking):
         return
-    if _work_is_in_the_way(seen):
+    if HoldKind.QUIET in state.placed or _work_is_in_the_way(seen):
         return
     state.making_room = next(iter(state.due), None)
 

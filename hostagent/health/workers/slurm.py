@@ -95,10 +95,11 @@ class Slurm(Worker):
     def strays(self) -> set[int]:
         """The processes are listed first, so that none can be of a job that is newer than the controller's answer."""
         jobs = {each.pid: each.variable("SLURM_JOB_ID") for each in processes.everyone()}
-        if not any(jobs.values()):
-            return set()
-        under_way = _ask("squeue", "--all", "--noheader", "--format=%A").split()
-        return {pid for pid, job in jobs.items() if job and job not in under_way}
+        ended = set(filter(None, jobs.values()))
+        for where in [f"--nodelist={node_name()}"], []:  # the whole cluster is asked only if there is doubt
+            if ended:
+                ended -= set(_ask("squeue", "--all", "--noheader", "--format=%A", *where).split())
+        return {pid for pid, job in jobs.items() if job in ended}
 
     def keeps_its_drain(self) -> bool:
         return not _node().has_next_state

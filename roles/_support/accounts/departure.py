@@ -119,7 +119,7 @@ class Departure:
             host.run(["userdel", "--prefix", "/.", name])
         tools.leave(host, name, tools.groups_of(host, name))
         if not any(other.pw_uid == uid for other in self._others()):
-            processes.end_all(uid)
+            processes.end_all(lambda: processes.of_user(uid))
             if host.systemd_running:  # what their sessions left running as root
                 host.run(["systemctl", "kill", "--signal=KILL", f"user-{uid}.slice"], check=False)
                 host.run(["systemctl", "stop", "--no-block", f"user-{uid}.slice"], check=False)

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 
 from hostagent import Change, Host, Role, Worker
-from hostagent.health import conditions
-from hostagent.health.settings import FILE, FULL_UNIT, PROGRAM, Settings
+from hostagent.health import conditions, news
+from hostagent.health.gate import repairs
+from hostagent.health.settings import ENDING_UNIT, FILE, FULL_UNIT, PROGRAM, Settings
 from hostagent.health.workers._unit import UnitWorker
 
 from ...absent import Absent
 from ...file import File
+from ..own_command import without_host_command
 from . import systemd
 from .own_units import without_unit
 
@@ -47,13 +49,15 @@ def drop_in(host: Host, unit: str, name: str, text: str | None) -> Iterator[Chan
 
 def without_gate(host: Host) -> Iterator[Change | Role]:
     """The units' conditions go with it, or no worker would start after the next boot."""
-    for unit in "hostagent-health.timer", "hostagent-health-full.timer":
+    for unit in "hostagent-health.timer", "hostagent-health-full.timer", repairs.UNIT, ENDING_UNIT:
         yield from without_unit(host, unit)
     if host.files.stat(str(FILE)):
         yield Change("resume the workers that the gate drained", partial(host.run, [str(PROGRAM), "open"]))
     for path in sorted(conditions.UNITS.glob(f"*.d/{conditions.GATE_DROP_IN}")):
         yield from drop_in(host, path.parent.stem, conditions.GATE_DROP_IN, None)
-    for unit in FULL_UNIT, "hostagent-health.service":  # last, since it admits the workers after a power cut
+    for unit in FULL_UNIT, news.UNIT, "hostagent-health.service":  # last, since it admits the workers after a power cut
         yield from without_unit(host, unit)
     yield Absent(path=str(FILE))
+    yield Absent(path=str(news.RECEIVER))
+    yield from without_host_command(host, str(PROGRAM.parent))
     yield Absent(path=str(PROGRAM.parent), recursive=True)

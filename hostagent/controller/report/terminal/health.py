@@ -4,24 +4,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hostagent.agent.views.health import Check, fault_line
 from hostagent.base.terminal import STATUS_COLOURS, Terminal
 
 from .. import grouped
 from .failures import abridged
 
-Check = Mapping[str, Any]
 _WORST_FIRST = ("fail", "unknown", "warn", "ok", "-")
 _MOST_COLUMNS, _MOST_NAMES = 8, 4
-
-
-def fault_line(check: Check) -> str:
-    action = "" if check.get("action", "none") == "none" else f"Action: {check['action']}."
-    return " ".join(filter(None, (f"{check['name']}: {check['detail'].rstrip('.')}.", action, check["fix"])))
-
-
-def worker_line(worker: Mapping[str, Any]) -> str:
-    by, reason = f" by {worker['by']}" if worker["by"] else "", f": {worker['reason']}" if worker["reason"] else ""
-    return f"{worker['name']} is {worker['state']}{by}{reason}"
 
 
 def _some(hosts: Sequence[str]) -> str:
@@ -66,14 +56,3 @@ def _show_faults(terminal: Terminal, checks: Mapping[str, Sequence[Check]]) -> N
         terminal.write(f"{word}  {terminal.paint(names, 'bold')}  {terminal.paint(line, None)}")
 
 
-def show_health(terminal: Terminal, host: str, health: Mapping[str, Any]) -> None:
-    """Every check of one host."""
-    rows = [
-        (each["name"], each["status"], "\n".join(filter(None, (each["detail"], each["fix"]))))
-        for each in health["checks"]
-    ]
-    terminal.table(["", "", ""], rows)
-    for worker in health["workers"]:
-        terminal.say(worker_line(worker))
-    action = "" if health["action"] == "none" else f" Action: {health['action']}."
-    terminal.say(f"{host}: {health['verdict']}.{action}", STATUS_COLOURS[health["verdict"]])

@@ -6,19 +6,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from hostagent.agent.engine.outcome import HostOutcome
+from hostagent.agent.views.runs import revision
+from hostagent.agent.views.status import counted, gate_lines, tolerating_nonsense
 from hostagent.base.terminal import STATUS_COLOURS, Terminal
 from hostagent.base.values import figure, readable_bytes
 from hostagent.bench.measurement import measurements_in
 from hostagent.bench.view import show_benchmark
 
-from .health import fault_line, worker_line
-from .runs import configuration, revision
+from .failures import abridged
 
 _MOST_COLUMNS = 16
-
-
-def _counted(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count} {status}" for status, count in counts.items())
 
 
 def show_run_summary(terminal: Terminal, outcomes: Sequence[HostOutcome], *, planning: bool) -> None:
@@ -30,11 +27,11 @@ def show_run_summary(terminal: Terminal, outcomes: Sequence[HostOutcome], *, pla
     terminal.say()
     if len(outcomes) > 1:
         counts = Counter(word(outcome.status) for outcome in outcomes)
-        terminal.say(f"{len(outcomes)} hosts: {_counted(counts)}", "bold")
+        terminal.say(f"{len(outcomes)} hosts: {counted(counts)}", "bold")
         return
     steps = Counter(word(step.status) for step in outcomes[0].steps.values())
     outcome = "differs" if planning and outcomes[0].status == "changed" else outcomes[0].status
-    details = f" ({_counted(steps)})" if steps else ""
+    details = f" ({counted(steps)})" if steps else ""
     terminal.say(f"{outcomes[0].host}: {outcome}{details} in {outcomes[0].seconds:.1f} s", "bold")
 
 
@@ -45,20 +42,11 @@ def show_measurements(terminal: Terminal, outcomes: Sequence[HostOutcome]) -> No
         _show_fleet(terminal, measured, lambda _: {})
     elif measured:
         document = measured[0].answers["benchmark"]
-        with _tolerating_nonsense(terminal, measured[0]):
+        with tolerating_nonsense(terminal, measured[0]):
             terminal.say()
             show_facts(terminal, HostOutcome(measured[0].host, answers={"facts": document["host"]}))
             terminal.say()
             show_benchmark(terminal, document)
-
-
-@contextmanager
-def _tolerating_nonsense(terminal: Terminal, outcome: HostOutcome) -> Iterator[None]:
-    """One host's malformed answer must not hide the others'."""
-    try:
-        yield
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-        terminal.say(f"{outcome.host}: its answer is damaged, and cannot be shown. --json gives it as it came.", "red")
 
 
 def show_each(
@@ -67,7 +55,7 @@ def show_each(
     for number, outcome in enumerate(outcomes):
         if number:
             terminal.say()
-        with _tolerating_nonsense(terminal, outcome):
+        with tolerating_nonsense(terminal, outcome):
             show(terminal, outcome)
 
 
@@ -77,7 +65,7 @@ def _show_fleet(
     """A line for each host: `columns`, then its newest benchmark."""
     rows = []
     for outcome in outcomes:
-        with _tolerating_nonsense(terminal, outcome):
+        with tolerating_nonsense(terminal, outcome):
             rows.append({"host": outcome.host, **columns(outcome), **_speeds(outcome.answers["benchmark"])})
     headings = list(dict.fromkeys(heading for row in rows for heading in row))[:_MOST_COLUMNS]
     right = headings[headings.index("into") + 1 :] if "into" in headings else []
@@ -105,37 +93,14 @@ def show_fleet_status(terminal: Terminal, outcomes: Sequence[HostOutcome]) -> No
 
     _show_fleet(terminal, outcomes, last_run)
     for outcome in outcomes:
-        with _tolerating_nonsense(terminal, outcome):
+        with tolerating_nonsense(terminal, outcome):
             for key, colour in ("error", "red"), ("warning", "yellow"):
                 if said := (outcome.answers["last_run"] or {}).get(key):
                     terminal.say(f"{outcome.host}: its last run said, at the time: {said}", colour)
             for reason in (outcome.answers.get("standing") or {}).get("reasons", ()):
                 terminal.say(f"{outcome.host}: {reason}", "red")
-            for line, colour in _of_gate(outcome):
+            for line, colour in gate_lines(outcome):
                 terminal.say(f"{outcome.host}: {line}", colour)
-
-
-def _of_gate(outcome: HostOutcome) -> Iterator[tuple[str, str]]:
-    for check in (outcome.answers.get("health") or {}).get("checks", ()):
-        if check["status"] != "ok":
-            yield fault_line(check), "red" if check["status"] == "fail" else "yellow"
-    for worker in outcome.answers.get("workers") or ():
-        if worker["state"] in ("drained", "unknown") or worker.get("reason"):
-            yield worker_line(worker), "yellow"
-
-
-def show_workers(terminal: Terminal, outcomes: Sequence[HostOutcome]) -> None:
-    rows = []
-    for outcome in outcomes:
-        with _tolerating_nonsense(terminal, outcome):
-            if (workers := outcome.answers.get("workers")) is not None:
-                states = [(worker["name"], worker["state"]) for worker in workers] or [("no worker", "")]
-                rows += [(outcome.host, *state) for state in states]
-    terminal.table(["", "", ""], rows)
-    for outcome in (each for each in outcomes if (each.answers.get("health") or {}).get("verdict") == "unfit"):
-        terminal.say(f"{outcome.host} is unfit, and stays out.", "red")
-        for line, colour in _of_gate(HostOutcome(answers={"health": outcome.answers["health"]})):
-            terminal.say(f"  {line}", colour)
 
 
 def _gpu(gpu: Mapping[str, Any]) -> str:
@@ -170,38 +135,14 @@ def show_checks(terminal: Terminal, outcome: HostOutcome) -> None:
     terminal.table(["", "", ""], rows)
 
 
-def show_status(terminal: Terminal, outcome: HostOutcome) -> None:
-    terminal.say(outcome.host, "bold")
-    if run := outcome.answers["last_run"]:
-        steps = f" ({_counted(run['counts'])})" if run["counts"] else ""
-        terminal.say(f"Last run: {run['status']}{steps}; {configuration(run)}, started {run['started']} by {run['by']}")
-        if run["error"]:
-            terminal.say(f"That run said, at the time: {run['error']}", "red")
-        if run.get("rebooting"):
-            terminal.say("It ended in a reboot, and the steps after that have not run.", "yellow")
-        if run.get("warning"):
-            terminal.say(run["warning"], "yellow")
-    else:
-        terminal.say("Last run: none")
-    for name, record in (outcome.answers.get("applied") or {}).items():
-        since = f"since {record['since']}" if record["since"] else "in part"
-        terminal.say(f"Has {configuration({'config': {'name': name, **record}})} {since}")
-    if health := outcome.answers.get("health"):
-        verdict, phase = health["verdict"], str(health.get("phase", "")).replace("_", " ")
-        terminal.say(f"Health: {verdict}, checked {health['checked']}", STATUS_COLOURS[verdict])
-        if phase not in ("", "in service"):
-            kinds = ", ".join(hold["kind"] for hold in health["holds"])
-            terminal.say(f"Phase: {phase}. Holds: {kinds or 'none'}", "yellow")
-    for line, colour in _of_gate(outcome):
-        terminal.say(line, colour)
-    if outcome.answers["benchmark"]:
-        show_benchmark(terminal, outcome.answers["benchmark"])
-    else:
-        terminal.say("Benchmark: none")
-    if standing := outcome.answers.get("standing"):
-        under_way = " A run is under way." if standing["running"] else ""
-        colour = "green" if standing["state"] == "passing" else "red"
-        state = f"Standing: {standing['state']}{':' if standing['reasons'] else '.'}"
-        if (health or {}).get("verdict") == "unfit" and standing["state"] == "passing":
-            state, colour = "The `benchmark` step has no fault of its own, and the host is still unfit.", "yellow"
-        terminal.say(" ".join([state, *standing["reasons"]]) + under_way, colour)
+
+
+def show_behind(terminal: Terminal, name: str, outcomes: Sequence[HostOutcome]) -> None:
+    words = {True: (f"Behind {name}", "yellow"), None: ("No digest to compare yet", "dim")}
+    for behind, (heading, colour) in words.items():
+        if hosts := [outcome.host for outcome in outcomes if outcome.answers["behind"] is behind]:
+            terminal.say(f"{heading}: {', '.join(abridged(hosts))}", colour)
+    if all(outcome.answers["behind"] is False for outcome in outcomes):
+        terminal.say(f"No host that answered is behind {name}.", "green")
+
+

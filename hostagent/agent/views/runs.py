@@ -7,7 +7,6 @@ from typing import Any
 from hostagent.agent.engine.outcome import HostOutcome
 from hostagent.base.terminal import STATUS_COLOURS, Terminal
 
-from .failures import abridged
 
 _MOST_CHANGES = 12
 
@@ -47,10 +46,8 @@ def show_history(terminal: Terminal, outcome: HostOutcome) -> None:
                 terminal.say("    " + run[key].replace("\n", "\n    "), colour)
 
 
-def show_behind(terminal: Terminal, name: str, outcomes: Sequence[HostOutcome]) -> None:
-    words = {True: (f"Behind {name}", "yellow"), None: ("No digest to compare yet", "dim")}
-    for behind, (heading, colour) in words.items():
-        if hosts := [outcome.host for outcome in outcomes if outcome.answers["behind"] is behind]:
-            terminal.say(f"{heading}: {', '.join(abridged(hosts))}", colour)
-    if all(outcome.answers["behind"] is False for outcome in outcomes):
-        terminal.say(f"No host that answered is behind {name}.", "green")
+    for episode in outcome.answers.get("episodes") or ():
+        end = f"until {episode['ended']}" if episode["ended"] else "until now"
+        tried = f" Tried {', '.join(episode['remedies'])}." if episode["remedies"] else ""
+        outcome_word = f" {episode['outcome'].capitalize()}." if episode["outcome"] else ""
+        terminal.say(f"Out from {episode['started']} {end}: {episode['reason'].rstrip('.')}.{tried}{outcome_word}")
