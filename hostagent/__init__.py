@@ -16,6 +16,8 @@ if _typing.TYPE_CHECKING:
     from .controller.fleet.links import Link, ProcessLink
     from .health.checks import Check
     from .health.finding import Finding
+    from .health.ladder import Impact
+    from .health.remedies import Remedy
     from .health.workers import Worker
     from .store import Store, Version
     from .system.commands import CommandFailed, Completed
@@ -33,6 +35,8 @@ _NAMES = {
     ".controller.fleet.links": "Link ProcessLink",
     ".health.checks": "Check",
     ".health.finding": "Finding",
+    ".health.ladder": "Impact",
+    ".health.remedies": "Remedy",
     ".health.workers": "Worker",
     ".store": "Store Version",
     ".system.commands": "CommandFailed Completed",
@@ -51,6 +55,7 @@ __all__ = [
     "Failure",
     "Finding",
     "Host",
+    "Impact",
     "Link",
     "Measurement",
     "Missing",
@@ -58,6 +63,7 @@ __all__ = [
     "Parsed",
     "Probe",
     "ProcessLink",
+    "Remedy",
     "Require",
     "Role",
     "Size",

@@ -17,7 +17,9 @@ from .errors import Failure, explain, nearest
 from .paths import PACKAGE
 
 T = TypeVar("T")
-FOLDERS = ("checks", "workers", "probes", "links", "clouds", "stores")
+# The user's folders beside a configuration, and the class that each one's kinds have.
+FOLDERS = {f"{base.lower()}s": base for base in ("Check", "Worker", "Probe", "Link", "Cloud", "Store")}
+FOLDERS["remedies"] = "Remedy"
 # Inside the package, so that every copy of hostagent on a host carries them.
 IN_BUNDLE = "hostagent/extensions"
 _roots = [PACKAGE.parent / IN_BUNDLE]
@@ -42,7 +44,7 @@ def names_in(folder: Path) -> list[str]:
 
 
 def _users_names(folder: Path) -> list[str]:
-    return [name for name in names_in(folder) if _is_a_kind(folder / f"{name}.py", folder.name[:-1].capitalize())]
+    return [name for name in names_in(folder) if _is_a_kind(folder / f"{name}.py", FOLDERS[folder.name])]
 
 
 def _is_a_kind(path: Path, base: str) -> bool:
@@ -92,19 +94,23 @@ def snake_case(kind: type) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).lower()
 
 
+def _plural(noun: str) -> str:
+    return "remedies" if noun == "remedy" else f"{noun}s"
+
+
 def class_in(package: str, name: str, base: type[T]) -> type[T]:
     noun = base.__name__.lower()
     try:
         module = importlib.import_module(f"{package}.{name}")
     except (Exception, SystemExit) as error:
         fix = f"Mend it. A {noun} can import the standard library, jinja2, hostagent and the files beside it."
-        raise Failure(f"{noun}s/{name}.py cannot be loaded: {explain(error)}.", fix) from None
+        raise Failure(f"{_plural(noun)}/{name}.py cannot be loaded: {explain(error)}.", fix) from None
     classes = (value for value in vars(module).values() if isinstance(value, type) and issubclass(value, base))
     defined = [each for each in classes if each.__module__ == module.__name__]
     found = [each for each in defined if snake_case(each) == name] or defined
     if len(found) != 1:
         fix = f"Define one subclass of {base.__name__}, named after the file."
-        raise Failure(f"{noun}s/{name}.py defines {len(found)} {noun}s.", fix)
+        raise Failure(f"{_plural(noun)}/{name}.py defines {len(found)} {_plural(noun)}.", fix)
     return found[0]
 
 
@@ -117,7 +123,7 @@ class Registry(Generic[T]):
 
     def _packages(self) -> dict[str, str]:
         found = dict.fromkeys(names_in(self._built_in), self._base.__module__)
-        for folder in (root / f"{self._noun}s" for root in reversed(_roots)):
+        for folder in (root / _plural(self._noun) for root in reversed(_roots)):
             found |= {name: package_of([folder]) for name in _users_names(folder)}
         return dict(sorted(found.items()))
 
@@ -130,9 +136,8 @@ class Registry(Generic[T]):
     def known(self, name: str) -> str:
         """The name, without loading its file."""
         if name not in (names := self.names()):
-            own = (
-                f"Your own go in {self._noun}s/ beside hostagent.toml, and import {self._base.__name__} from hostagent."
-            )
+            folder, base = _plural(self._noun), self._base.__name__
+            own = f"Your own go in {folder}/ beside hostagent.toml, and import {base} from hostagent."
             raise Failure(f"there is no {self._noun} `{name}`.", f"{nearest(name, names)} {own}")
         return name
 

@@ -66,6 +66,13 @@ class Cloud:
     def publish(self, name: str, value: str) -> None:
         """Show a boot's `status` or `summary` to those who cannot log in."""
 
+    def may_be_reclaimed(self) -> bool:
+        """Whether the cloud could take this machine away, as it does with a spot instance."""
+        return False
+
+    def is_being_reclaimed(self) -> bool:
+        return False
+
     def user_data(self, script: str) -> str:
         """What makes the cloud run the script at every boot."""
         return script

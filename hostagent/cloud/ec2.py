@@ -42,6 +42,12 @@ class Ec2(Cloud):
             return {}
         return {name: self._ask(f"meta-data/tags/instance/{name}") for name in names if name.startswith(prefix)}
 
+    def may_be_reclaimed(self) -> bool:
+        return not _is_disabled() and self._ask("meta-data/instance-life-cycle").strip() != "on-demand"
+
+    def is_being_reclaimed(self) -> bool:
+        return bool(self._ask("meta-data/spot/instance-action"))
+
     def user_data(self, script: str) -> str:
         """cloud-init runs plain user data only once for each instance."""
         return (

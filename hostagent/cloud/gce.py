@@ -40,6 +40,12 @@ class Gce(Cloud):
     def settings(self, prefix: str) -> dict[str, str]:
         return dict(json.loads(self._ask("instance/attributes/?recursive=true") or "{}"))
 
+    def may_be_reclaimed(self) -> bool:
+        return self._ask("instance/scheduling/preemptible").strip().upper() != "FALSE"
+
+    def is_being_reclaimed(self) -> bool:
+        return self._ask("instance/preempted").strip().upper() == "TRUE"
+
     def publish(self, name: str, value: str) -> None:
         try:
             self._ask(f"instance/guest-attributes/hostagent/{name}", value)

@@ -5,9 +5,11 @@ import time
 from contextlib import suppress
 
 from hostagent.agent.engine.secrets.past_secrets import PastSecrets
-from hostagent.base.errors import explain
+from hostagent.base.errors import Failure, explain
 from hostagent.base.paths import STATE
-from hostagent.health import full
+from hostagent.bench.measurement import measurements_in
+from hostagent.health.finding import reason_of
+from hostagent.health.floors import judge
 from hostagent.health.gate import record, repairs
 from hostagent.health.gate.checking import check_and_act, forget_messages
 from hostagent.health.gate.events import GpusProbed, RemedyAsked, RemedyEnded, TimePassed
@@ -15,7 +17,7 @@ from hostagent.health.gate.gate import Gate, open_gate
 from hostagent.health.gate.state import Repair, Stage
 from hostagent.health.ladder import Impact
 from hostagent.health.remedies import remedy_named
-from hostagent.health.settings import Settings
+from hostagent.health.settings import GPU_PROBES, Settings
 from hostagent.health.workers import Workers, may_be_busy
 from hostagent.system.lock import run_lock
 
@@ -23,6 +25,7 @@ from .tell import tell
 
 log = logging.getLogger(__name__)
 _LONGEST_PAUSE, _SECONDS_TO_ASK_AGAIN = 5, 20
+_SECONDS_FOR_PROBES = 600
 
 
 def repair() -> None:
@@ -95,8 +98,24 @@ def _verify(settings: Settings) -> None:
     state = gate.state
     if state.unproven and all(fault in state.unproven for fault in state.faults if fault.is_of_a_gpu):
         log.info("Running the GPU probes.")
-        error = full.probe_gpus(settings)
+        error = _probe_gpus(settings)
         with open_gate() as gate:
             gate.handle(GpusProbed(error))
     with open_gate() as gate:
         check_and_act(gate, after=repairs.UNIT)
+
+
+def _probe_gpus(settings: Settings) -> str:
+    """Empty if they pass. One that cannot run proves nothing."""
+    from hostagent.bench.suite_process import Suite, run_apart  # only a GPU host needs the benchmark
+    from hostagent.health.full import require_idle
+
+    try:
+        require_idle("had work")
+        measurements = measurements_in(run_apart(Suite(list(GPU_PROBES), []), log.info, _SECONDS_FOR_PROBES))
+    except Failure as failure:
+        return failure.cause.splitlines()[0]
+    floors = {name: least for name, least in settings.floor.items() if name in GPU_PROBES}
+    # Beside itself, a figure under its floor fails at once.
+    findings = judge(measurements, measurements, floors)
+    return reason_of(each for each in findings if not each.passes) if findings else "they found no GPU"

@@ -113,7 +113,7 @@ class Activity(Job):
 
 @dataclass
 class History(Job):
-    needs_root, answers = True, ("runs",)
+    needs_root, answers = True, ("runs", "episodes")
     most: int
 
 
@@ -131,6 +131,11 @@ class HealthCheck(Job):
     # Its `health` step counts if the host has none of its own, or if it was asked for.
     config: HostConfig | None = None
     config_wins: bool = False
+
+
+@dataclass
+class Admission(Job):
+    answers = ("health", "may_work")
 
 
 @dataclass
@@ -152,6 +157,7 @@ class Drain(Job):
     dry: bool
     # 0 is no limit.
     timeout: int = 0
+    reason: str = ""
 
 
 @dataclass

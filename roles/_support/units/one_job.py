@@ -1,5 +1,6 @@
 """A runner that must never take a second job on a machine. Its first start uses the machine up."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -20,7 +21,7 @@ _DROP_IN = "zz-hostagent-one-job.conf"
 
 
 def _after_job_unit(unit: str) -> str:
-    return f"hostagent-after-{unit.replace('@', '-')}"
+    return "hostagent-after-" + re.sub(r"[^\w.-]", "-", unit)
 
 
 def _script(unit: str) -> str:
@@ -37,7 +38,8 @@ def one_job(host: Host, unit: str, after_job: str | None) -> Iterator[Change | R
     if after_job:
         text += f"ExecStopPost=-+/bin/systemctl start --no-block {follower}\n"
         yield File(path=_script(unit), content=f"{after_job}\n", owner="0", mode=0o600)
-        content = systemd.from_template(host, "hostagent-after-job.service", worker=unit, used=used, script=_script(unit))
+        words = {"quoted": systemd.quote(unit), "script": systemd.quote(_script(unit)), "used_word": in_words}
+        content = systemd.from_template(host, "hostagent-after-job.service", worker=unit, used=used, **words)
         yield File(path=f"{conditions.UNITS}/{follower}", content=content, mode=0o644)
         yield Service(name=follower, enabled=True)
     else:

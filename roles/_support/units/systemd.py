@@ -58,6 +58,9 @@ def run_job(host: Host, verb: str, unit: str, timeout: float) -> dict[str, str]:
 
 def start(host: Host, verb: str, unit: str, timeout: float, stay_up: float) -> None:
     """Start or restart, and see that the unit stays up: systemd reports success as soon as it has forked."""
+    if verb == "restart" and conditions.is_used(unit):
+        host.note(f"{unit} goes on as it is, since it would not start a second time")
+        return
     _marks.unmark(unit)
     admit(host, unit)
     started = run_job(host, verb, unit, timeout)
@@ -68,6 +71,8 @@ def start(host: Host, verb: str, unit: str, timeout: float, stay_up: float) -> N
             return
         time.sleep(min(left, 0.25))
         state = show(unit)
+    if conditions.is_used(unit) and state["Result"] == "success":  # its one job was a short one
+        return
     fix = f"`journalctl -u {unit}` has the rest."
     if state.get("Type") == "oneshot" and state["Result"] == "success":
         fix = "A oneshot service counts as running only with RemainAfterExit=yes."
@@ -128,6 +133,9 @@ def command_line(words: list[str]) -> str:
 
 def held_back(host: Host, unit: str) -> list[Change] | None:
     """For a worker that must not start now: what has it started when it may. None for any other unit."""
+    if conditions.is_used(unit):
+        host.note(f"{unit} has had its one job, and does not start again on this machine")
+        return []
     reason = conditions.why_held(unit)
     if not reason:
         return None

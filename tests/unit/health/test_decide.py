@@ -229,7 +229,7 @@ def test_what_is_planned_or_drains_nothing_is_no_episode(host, why):
         host.has_room, host.workers["unit"].state = False, STOPPED
     host.check(NEW_DRIVER if why == "a new driver" else BROKEN)
     host.handle(HoldLifted(HoldKind.ROLLOUT))
-    assert host.state.faults and host.state.episodes == []
+    assert host.state.faults and host.state.drains == []
 
 
 def test_a_fault_and_a_drain_by_hand_both_stand(host):
