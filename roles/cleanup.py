@@ -33,12 +33,16 @@ class Cleanup(Role):
         if not (self.path or (self.run and self.watch_path)):
             raise Failure("nothing says what to clean.", "Give `path`, or `run` and `watch_path`.")
         if self.path and self.watch_path:
-            raise Failure("`path` names the file system already.", "Remove `watch_path`, or give `run` a step of its own.")
+            raise Failure(
+                "`path` names the file system already.", "Remove `watch_path`, or give `run` a step of its own."
+            )
         if self.path:
             cleanup.check_path(self.path)
         for glob in self.keep:
             if "/" in glob.rstrip("/") or not self.path:
-                raise Failure(f"`keep` has `{glob}`, which would keep nothing.", "Give the name of something directly in `path`.")
+                raise Failure(
+                    f"`keep` has `{glob}`, which would keep nothing.", "Give the name of something directly in `path`."
+                )
         least, enough = self.min_free, self._until_free
         if (least.percent and least.amount >= 100) or (enough.percent and enough.amount > 100):
             raise Failure("no file system has more than 100% free.", "Lower `min_free` or `until_free`.")
@@ -46,7 +50,9 @@ class Cleanup(Role):
             raise Failure("`until_free` is less than `min_free`.", "Raise it.")
         for size in least, enough:
             if not size.percent and size.amount < 1 << 10:
-                raise Failure(f"{size.amount} bytes is too little to keep free.", 'Give its unit, as in "15%" or "20G".')
+                raise Failure(
+                    f"{size.amount} bytes is too little to keep free.", 'Give its unit, as in "15%" or "20G".'
+                )
 
     @property
     def _until_free(self) -> Size:

@@ -17,12 +17,12 @@ from hostagent.health.settings import CODE, COPY, DEFAULT_REPAIR, ENDING_UNIT, F
 from hostagent.health.workers import Workers
 
 from ._support.fleet import fleet_file
-from ._support.own_command import host_command
-from .absent import Absent
 from ._support.measuring import libraries, tools_to_measure
+from ._support.own_command import host_command
 from ._support.units import systemd
 from ._support.units.gating import HEAD, behind_gate, drop_in, without_gate
 from ._support.units.own_units import on_schedule, unit_file, without_unit
+from .absent import Absent
 from .file import File
 from .packages import Packages
 from .service import Service
@@ -98,7 +98,9 @@ class Health(Role):
         if not 0 < self.max_drained <= 1:
             raise Failure(f"`max_drained` is {self.max_drained:g}.", "Give a share, such as 0.5.")
         if "replace" in self.repair and not (self.replace or "").strip():
-            raise Failure("`repair` has replace, and nothing says how.", 'Add one such as replace = "systemctl poweroff".')
+            raise Failure(
+                "`repair` has replace, and nothing says how.", 'Add one such as replace = "systemctl poweroff".'
+            )
         if self.notify and self.notify_command:
             raise Failure("`notify` and `notify_command` do not go together.", "Give one.")
         if self.notify and not re.fullmatch(r"https?://[^/\s@]+(/[!-~]*)?", self.notify.strip()):

@@ -60,7 +60,9 @@ class Worker(Role):
         if self.stop_timeout < 0:
             raise Failure("`stop_timeout` is below 0.", "Give a number of seconds.")
         if self.alive and self.own_stop_waits:
-            raise Failure("a runner that hangs would never end its own stop.", "With `alive`, give `drain_signal` or `busy`.")
+            raise Failure(
+                "a runner that hangs would never end its own stop.", "With `alive`, give `drain_signal` or `busy`."
+            )
         if self.after_job and not self.one_job:
             raise Failure("`after_job` follows a worker's only job.", "Add `one_job = true`.")
 
@@ -77,7 +79,9 @@ class Worker(Role):
         if host.which("systemctl") and systemd.file_state(host, unit) == "not-found":
             raise Missing(f"there is no unit {unit}.", "Check the name, or install it in an earlier step.")
         if host.secrets.are_in(f"{self.busy} {self.alive}"):
-            raise Failure("`busy` or `alive` holds a secret, and every user can read it.", "Have it read a file of root's.")
+            raise Failure(
+                "`busy` or `alive` holds a secret, and every user can read it.", "Have it read a file of root's."
+            )
         if self.busy:
             yield Require("`busy` can be run", partial(self._can_tell, runner.Runner(self.name, unit, self.busy)))
         for earlier in runner.Runner.find():

@@ -26,8 +26,29 @@ SCHEMA = 1
 FOLDER = Path("/etc/hostagent/cleanup")
 # Nothing in these may go, at any depth.
 _SYSTEM = (
-    *"/bin /boot /dev /etc /lib /lib32 /lib64 /libx32 /proc /sbin /sys /usr /run/systemd".split(),
-    *"/var/lib/dpkg /var/lib/rpm /var/lib/systemd /var/lib/docker /var/lib/containerd /var/lib/kubelet".split(),
+    *[
+        "/bin",
+        "/boot",
+        "/dev",
+        "/etc",
+        "/lib",
+        "/lib32",
+        "/lib64",
+        "/libx32",
+        "/proc",
+        "/sbin",
+        "/sys",
+        "/usr",
+        "/run/systemd",
+    ],
+    *[
+        "/var/lib/dpkg",
+        "/var/lib/rpm",
+        "/var/lib/systemd",
+        "/var/lib/docker",
+        "/var/lib/containerd",
+        "/var/lib/kubelet",
+    ],
     *map(str, (STATE, RUN, FULL_TIER)),
 )
 # What lies directly in these is other people's. So it is in every folder that holds one of those above.

@@ -55,7 +55,9 @@ def _parser() -> argparse.ArgumentParser:
     health = command("health", "Say whether this host is fit for work.")
     health.add_argument("--level", choices=["quick", "full"], default="quick")
     health.add_argument("--gate", action="store_true", help="Also act, and exit 0 only if the host may take work.")
-    command("history", "Show past runs, and each time that the host was out.").add_argument("--last", type=_count, default=100)
+    command("history", "Show past runs, and each time that the host was out.").add_argument(
+        "--last", type=_count, default=100
+    )
     drain = command("drain", "Let the jobs finish, and keep the workers out until resume.")
     drain.add_argument("--reason", default="", help="Shown wherever the drain is.")
     drain.add_argument("--timeout", type=_count, default=0, help="Seconds to wait for the jobs. Default: no limit.")

@@ -48,7 +48,9 @@ def _publish(state: State) -> Fleet | None:
         standing = standing_of(state)
         episodes = standing.pop("episodes")
         health = state.last_check.as_json() | standing
-        fleet.publish({key: standing[key] for key in ("phase", "reason", "since")} | {"health": health, "episodes": episodes})
+        fleet.publish(
+            {key: standing[key] for key in ("phase", "reason", "since")} | {"health": health, "episodes": episodes}
+        )
     return fleet
 
 

@@ -32,5 +32,3 @@ def show_health(terminal: Terminal, host: str, health: Mapping[str, Any]) -> Non
         terminal.say(worker_line(worker))
     action = "" if health["action"] == "none" else f" Action: {health['action']}."
     terminal.say(f"{host}: {health['verdict']}.{action}", STATUS_COLOURS[health["verdict"]])
-
-

@@ -1,12 +1,11 @@
 """Past runs, and the configuration that each had."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from hostagent.agent.engine.outcome import HostOutcome
 from hostagent.base.terminal import STATUS_COLOURS, Terminal
-
 
 _MOST_CHANGES = 12
 
@@ -44,7 +43,6 @@ def show_history(terminal: Terminal, outcome: HostOutcome) -> None:
         for key, colour in ("error", "red"), ("warning", "yellow"):
             if run.get(key):
                 terminal.say("    " + run[key].replace("\n", "\n    "), colour)
-
 
     for episode in outcome.answers.get("episodes") or ():
         end = f"until {episode['ended']}" if episode["ended"] else "until now"

@@ -83,5 +83,3 @@ def show_status(terminal: Terminal, outcome: HostOutcome) -> None:
         if (health or {}).get("verdict") == "unfit" and standing["state"] == "passing":
             state, colour = "The `benchmark` step has no fault of its own, and the host is still unfit.", "yellow"
         terminal.say(" ".join([state, *standing["reasons"]]) + under_way, colour)
-
-

@@ -127,7 +127,9 @@ def _what_waits(state: State, seen: Observation, settings: Settings) -> Iterator
         elif state.repair and not slot.is_held:
             what = f"{state.repair.remedy} has to wait"
         if slot.refusal:
-            yield Finding("gate", "warn", f"{what}, because {slot.refusal}", "See `hostagent fleet`.", code=Code.OVER_BUDGET)
+            yield Finding(
+                "gate", "warn", f"{what}, because {slot.refusal}", "See `hostagent fleet`.", code=Code.OVER_BUDGET
+            )
     if state.obstacle:
         yield Finding("repair", "warn", state.obstacle)
     elif repairs.account_of(state) and not (state.repair or state.is_quarantined):

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from ..finding import Code, Finding
 from ..holds import LIFTED_BY_RESUME, PLACED, Hold, HoldKind
-from ..verdict import Health
 from ..ladder import Impact
+from ..verdict import Health
 from . import events, repairs, slots, telling
 from .effects import AdmitDaemons, CloseGate, DrainWorker, Effect, OpenGate, ResumeWorker, StartUnit
 from .events import Checked, Event

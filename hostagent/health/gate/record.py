@@ -178,7 +178,9 @@ def _document(state: State) -> dict[str, Any]:
         "measuring": state.measuring,
         "asked": state.asked,
         "memory": state.memory | {_WRONG_DATA: _findings(state.wrong_data)},
-        "repairs": {name: value for name, value in asdict(replace(state, last_check=None)).items() if name in _REPAIR_PART},
+        "repairs": {
+            name: value for name, value in asdict(replace(state, last_check=None)).items() if name in _REPAIR_PART
+        },
     }
 
 

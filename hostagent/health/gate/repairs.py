@@ -112,7 +112,7 @@ def begin(state: State, seen: Observation, policy: Policy) -> None:
         return
     repair = state.repair
     repair.stage = Stage.RUNNING
-    if repair.impact > Impact.FILES and not (state.faults or state.open_episode and state.open_episode.remedies):
+    if repair.impact > Impact.FILES and not (state.faults or (state.open_episode and state.open_episode.remedies)):
         state.drains.append(seen.now)  # a worker that keeps dying takes a job with it each time
     codes = sorted({trouble.code for trouble in repair.troubles})
     state.attempts.append(Attempt(repair.remedy, repair.impact, codes, seen.now))

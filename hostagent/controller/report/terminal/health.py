@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from hostagent.agent.views.health import Check, fault_line
 from hostagent.base.terminal import STATUS_COLOURS, Terminal
@@ -54,5 +53,3 @@ def _show_faults(terminal: Terminal, checks: Mapping[str, Sequence[Check]]) -> N
     for (status, line), hosts in lines.items():
         word, names = terminal.paint(status.ljust(7), STATUS_COLOURS[status]), ", ".join(abridged(hosts))
         terminal.write(f"{word}  {terminal.paint(names, 'bold')}  {terminal.paint(line, None)}")
-
-

@@ -1,14 +1,13 @@
 """What the commands that reach hosts show at their end."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hostagent.agent.engine.outcome import HostOutcome
 from hostagent.agent.views.runs import revision
 from hostagent.agent.views.status import counted, gate_lines, tolerating_nonsense
-from hostagent.base.terminal import STATUS_COLOURS, Terminal
+from hostagent.base.terminal import Terminal
 from hostagent.base.values import figure, readable_bytes
 from hostagent.bench.measurement import measurements_in
 from hostagent.bench.view import show_benchmark
@@ -135,8 +134,6 @@ def show_checks(terminal: Terminal, outcome: HostOutcome) -> None:
     terminal.table(["", "", ""], rows)
 
 
-
-
 def show_behind(terminal: Terminal, name: str, outcomes: Sequence[HostOutcome]) -> None:
     words = {True: (f"Behind {name}", "yellow"), None: ("No digest to compare yet", "dim")}
     for behind, (heading, colour) in words.items():
@@ -144,5 +141,3 @@ def show_behind(terminal: Terminal, name: str, outcomes: Sequence[HostOutcome]) 
             terminal.say(f"{heading}: {', '.join(abridged(hosts))}", colour)
     if all(outcome.answers["behind"] is False for outcome in outcomes):
         terminal.say(f"No host that answered is behind {name}.", "green")
-
-
