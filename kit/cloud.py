@@ -65,6 +65,8 @@ class Cloud:
         # GCE's instance attributes, and EC2's tags.
         self.attributes = {}
         self.guest_attributes = {}
+        # Whether a spot instance has been given its notice.
+        self.is_reclaiming = False
         # For a word in a path: what to do before a good reply. A status, CUT, LOST, or (status, body).
         self.faults = {}
         self.requests = []
@@ -164,6 +166,8 @@ class Cloud:
             "instance/zone": "projects/12/zones/us-central1-a",
             "instance/attributes/?recursive=true": self.attributes,
             "instance/service-accounts/default/token": {"access_token": GOOGLE_TOKEN, "expires_in": 3599},
+            "instance/scheduling/preemptible": "TRUE",
+            "instance/preempted": str(self.is_reclaiming).upper(),
             "project/project-id": "bots",
         }.get(path, 404)
 
@@ -178,6 +182,8 @@ class Cloud:
             "meta-data/placement/region": "us-east-1",
             "meta-data/iam/security-credentials/": "bot-role",
             "meta-data/iam/security-credentials/bot-role": self.aws_keys,
+            "meta-data/instance-life-cycle": "spot",
+            "meta-data/spot/instance-action": {"action": "terminate"} if self.is_reclaiming else 404,
             "meta-data/tags/instance": "\n".join(self.attributes) or 404,
             **{f"meta-data/tags/instance/{name}": value for name, value in self.attributes.items()},
         }.get(path, 404)

@@ -114,7 +114,8 @@ class Health(Role):
     def settings(self) -> Settings:
         values: dict[str, Any] = {each.name: getattr(self, each.name) for each in fields(Settings)}
         values |= {"ignore": list(self.ignore), "gate": None if self.gate is None else list(self.gate)}
-        return Settings(**values | {"repair": list(self.repair)})
+        values["repair"] = list(self.repair)
+        return Settings(**values)
 
     @classmethod
     def for_image(cls, known: Mapping[str, Any], unknown: Collection[str]) -> Role | None:

@@ -62,6 +62,7 @@ nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEn
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, nvmlProcessInfo_t *infos) {
     nvmlReturn_t status = look_up(device, "processes");
     unsigned room = *count;
+    if (!status && room && infos) sscanf(text, "%*u %u %llu", &infos->pid, &infos->usedGpuMemory);
     return status ?: (*count = atoi(text)) > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
 }
 

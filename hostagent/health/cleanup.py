@@ -26,29 +26,8 @@ SCHEMA = 1
 FOLDER = Path("/etc/hostagent/cleanup")
 # Nothing in these may go, at any depth.
 _SYSTEM = (
-    *[
-        "/bin",
-        "/boot",
-        "/dev",
-        "/etc",
-        "/lib",
-        "/lib32",
-        "/lib64",
-        "/libx32",
-        "/proc",
-        "/sbin",
-        "/sys",
-        "/usr",
-        "/run/systemd",
-    ],
-    *[
-        "/var/lib/dpkg",
-        "/var/lib/rpm",
-        "/var/lib/systemd",
-        "/var/lib/docker",
-        "/var/lib/containerd",
-        "/var/lib/kubelet",
-    ],
+    *("/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run/systemd", "/sbin", "/sys", "/usr"),
+    *(f"/var/lib/{name}" for name in ("containerd", "docker", "dpkg", "kubelet", "rpm", "systemd")),
     *map(str, (STATE, RUN, FULL_TIER)),
 )
 # What lies directly in these is other people's. So it is in every folder that holds one of those above.

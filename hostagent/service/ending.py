@@ -43,7 +43,8 @@ def _drain(reason: str) -> None:
     log.info("Draining: %s", reason)
     holds.place(HoldKind.ENDING, reason)
     Settings.installed()  # for the host's own kinds of worker
-    Workers().where(lambda worker: worker.state() == "running" and worker.drain(reason))
+    workers = Workers()
+    workers.where(lambda worker: worker.drain(reason), workers.where(lambda worker: worker.state() == "running"))
     with open_gate() as gate:
         gate.handle(HoldPlaced(HoldKind.ENDING, reason))
     with suppress(Failure):  # the shutdown tries again

@@ -90,15 +90,15 @@ def main() -> None:
             case ["tell"]:
                 from .tell import tell
 
-                return tell()
+                tell()
             case ["watch"]:
                 from .ending import watch_for_notice
 
-                return watch_for_notice()
+                watch_for_notice()
             case ["leave"]:
                 from .ending import leave_if_powering_off
 
-                return leave_if_powering_off()
+                leave_if_powering_off()
             case _:
                 raise Failure("this is for hostagent's units.", "Run `hostagent health`.")
     except Exception as error:

@@ -3,7 +3,7 @@
 import json
 
 from hostagent.testing import step
-from kit.buildbot_master import free_port
+from kit.buildbot_master import eventually, free_port
 
 # It takes /jobs/NAME/new, and runs it until /jobs/NAME/go exists. Each start and each ending is a line of `log`.
 _RUNNER = """\
@@ -64,6 +64,19 @@ def check(host):
     """One run of the gate. Gives its verdict."""
     host.sh("timeout 120 systemctl start hostagent-health.service")
     return json.loads(host.sh("cat /var/lib/hostagent/health.json"))["health"]
+
+
+def standing(host):
+    """As of the gate's last decision."""
+    return json.loads(host.sh("cat /var/lib/hostagent/health.json"))["repairs"]
+
+
+def until_repaired(host):
+    """Gives the episode."""
+    eventually(lambda: standing(host)["phase"] == "in_service")
+    host.wait_until("! systemctl is-active hostagent-repair && ! systemctl list-jobs --no-legend | grep .")
+    assert (episode := standing(host)["episodes"][-1])["outcome"] == "repaired", episode
+    return episode
 
 
 def start_slurm(host):

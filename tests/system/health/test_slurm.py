@@ -196,3 +196,29 @@ def test_a_node_that_an_admin_drained_is_out_of_service_in_the_report(node, tmp_
     assert (drained["by"], drained["reason"], report.json["states"]["out"]) == ("root", "new cable", [node.name])
     assert f"drained by root since {drained['since']}: new cable" in " ".join(report.stderr.split())
     assert abs(time.time() - stored.seconds(drained["since"])) < 600 and "0 of 1 host" in report.stderr
+
+
+def test_as_prolog_and_epilog_it_keeps_a_job_off_an_unfit_node_and_cuts_none_for_a_drain(node):
+    node.put("/etc/slurm/gate", "#!/bin/sh\nexec /usr/local/bin/hostagent health --gate\n", 0o755)
+    node.sh("""
+        cp /etc/slurm/slurm.conf /tmp/; printf '%s=/etc/slurm/gate\\n' Prolog Epilog >>/etc/slurm/slurm.conf
+        sed -i 's/^SchedulerParameters=/&nohold_on_prolog_fail,/' /etc/slurm/slurm.conf; systemctl restart slurmctld slurmd
+    """)
+    try:
+        wait_for(node, "idle")
+        node.sh("salloc sh -c '/usr/local/bin/hostagent drain --timeout 1; srun touch /tmp/ran' </dev/null; rm /tmp/ran; hostagent resume")
+        wait_for(node, "idle")
+        node.sh("sbatch -o /dev/null --wrap 'touch /broken'")
+        wait_for(node, "drained")
+        assert state(node).startswith("drained|hostagent: scratch:")
+        node.sh("rm /broken")
+        check(node)
+        wait_for(node, "idle")
+        node.sh("touch /broken; sbatch -o /dev/null --wrap 'touch /tmp/ran'")
+        wait_for(node, "drained")
+        assert state(node).startswith("drained|hostagent: scratch:") and not node.holds("test -e /tmp/ran")
+        node.sh("rm /broken; scontrol update jobid=$(squeue -h -o %A) starttime=now")
+        check(node)
+        node.wait_until("test -e /tmp/ran", 180)
+    finally:
+        node.sh("cp /tmp/slurm.conf /etc/slurm/; systemctl restart slurmctld slurmd")

@@ -11,7 +11,7 @@ from ..analysis.history import HostHistory, current_setups
 from ..analysis.host_facts import tally
 from ..analysis.records import Setup
 from ..fleet import FleetReport, as_result, heading
-from .health import fault_line, worker_line
+from hostagent.agent.views.health import fault_line, worker_line
 from .heat_map import show_heat_maps
 from .standings import show_standings
 
