@@ -23,6 +23,7 @@ def run(job: Resume, session: Session) -> RunEnded:
         return conclude(session, workers, states, was_held or "drained" in states.values())
     STATE.mkdir(parents=True, exist_ok=True)
     with run_lock(STATE, "resume", session.note, session.should_stop), open_gate() as gate:
+        gate.holds_the_run_lock = True
         if job.mended:
             forget_the_past(gate)
         gate.handle(Resumed(job.mended))

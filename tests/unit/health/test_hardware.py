@@ -208,7 +208,9 @@ def test_a_rise_is_forgotten_after_its_window_and_when_the_counter_is_cleared(mo
 @pytest.mark.parametrize(
     ("mount", "free", "found"),
     [
-        (Mount("/data", "ext4", "/dev/a", ("rw", "rw")), (6, 6), []),
+        (Mount("/data", "ext4", "/dev/a", ("rw", "rw")), (16, 16), []),
+        (Mount("/data", "ext4", "/dev/a", ("rw", "rw")), (15, 50), [("file_systems", "warn", "none")]),
+        (Mount("/data", "ext4", "/dev/a", ("rw", "rw")), (50, 6), [("file_systems", "warn", "none")]),
         (Mount("/data", "ext4", "/dev/a", ("rw", "rw")), (5, 50), [("file_systems", "fail", "none")]),
         (Mount("/data", "xfs", "/dev/a", ("rw", "rw")), (50, 5), [("file_systems", "fail", "none")]),
         (Mount("/boot", "ext4", "/dev/a", ("rw", "rw")), (0, 50), [("file_systems", "warn", "none")]),
