@@ -18,10 +18,10 @@ from hostagent.agent.engine.ledger import Ledger
 from hostagent.agent.engine.outcome import HostOutcome
 from hostagent.agent.engine.secrets.past_secrets import PastSecrets
 from hostagent.agent.engine.state import State
+from hostagent.agent.views.status import show_status
 from hostagent.base.terminal import Terminal
 from hostagent.bench import request, results, service_run
 from hostagent.controller.report.terminal.hosts import show_facts
-from hostagent.agent.views.status import show_status
 from hostagent.health import settings
 from hostagent.health.finding import Code, Finding
 from hostagent.health.gate import record

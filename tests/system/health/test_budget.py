@@ -73,7 +73,9 @@ def test_max_drained_holds_for_runners_and_a_store_that_is_damaged_starts_no_reb
     for host in first, second:
         host.sh("touch /broken")
         check(host)
-    assert [standing(host)["phase"] for host in (first, second)][1] == "waiting" and second.holds("systemctl is-active gitlab")
+    assert [standing(host)["phase"] for host in (first, second)][1] == "waiting" and second.holds(
+        "systemctl is-active gitlab"
+    )
     eventually(lambda: join.news() == [("bot-1", "drained"), ("bot-2", "over_budget")])
 
     budget = next(join.store.rglob("budget*.json"))
@@ -89,7 +91,9 @@ def test_max_drained_holds_for_runners_and_a_store_that_is_damaged_starts_no_reb
     check(first), check(second)
     second.wait_until("test -e /replaced")
     second.sh("rm /broken")
-    assert check(second) and standing(second)["phase"] == "quarantined" and not second.holds("systemctl is-active gitlab")
+    assert (
+        check(second) and standing(second)["phase"] == "quarantined" and not second.holds("systemctl is-active gitlab")
+    )
     first.sh("touch /broken; systemctl start hostagent-health; (sleep 1; systemctl poweroff) >/dev/null 2>&1 &")
     eventually(lambda: is_down(first))
     assert join.fleet()["hosts"] == [] and '"drain"' not in budget.read_text()

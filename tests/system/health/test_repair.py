@@ -93,22 +93,33 @@ def test_the_users_own_remedies_come_first_and_every_step_is_told(host):
         host.put("/hook", f"{hook.url}/T0P-S3CRET-PATH", 0o600)
         commands = {"scratch": "test ! -e /broken || { echo '<!channel> @here'; false; }"}
         own = {"remedies": {"scratch": "echo no luck; false"}, "repair": ["unbreak"], "notify": "{{ secrets.hook }}"}
-        text = '[secrets]\nhook = "file:/hook"\n' + gate_step(commands=commands, **own) + install_runners(host, "gitlab")
+        text = (
+            '[secrets]\nhook = "file:/hook"\n' + gate_step(commands=commands, **own) + install_runners(host, "gitlab")
+        )
         host.provision(host.config(text, {"remedies/unbreak.py": remedy}))
         host.sh("touch /broken")
         check(host)
         assert until_repaired(host)["remedies"] == ["remedies.scratch", "unbreak"]
         eventually(lambda: check(host) and len(hook.messages) == 2)
-        assert [(each["event"], each["host"]) for each in hook.messages] == [("drained", host.name), ("repaired", host.name)]
-        assert "<!channel> @here" in hook.messages[0]["reason"] and not {"<!channel>", "@here"} & set(hook.messages[0]["text"].split())
-        assert not host.holds("setpriv --reuid=nobody grep -rqs S3CRET /etc/hostagent /var/lib/hostagent /run/hostagent")
+        assert [(each["event"], each["host"]) for each in hook.messages] == [
+            ("drained", host.name),
+            ("repaired", host.name),
+        ]
+        assert "<!channel> @here" in hook.messages[0]["reason"] and not {"<!channel>", "@here"} & set(
+            hook.messages[0]["text"].split()
+        )
+        assert not host.holds(
+            "setpriv --reuid=nobody grep -rqs S3CRET /etc/hostagent /var/lib/hostagent /run/hostagent"
+        )
 
         host.sh("hostagent health --gate; hostagent drain --reason 'new fan; 50%'; touch /broken")
         assert host.attempt("hostagent health --gate").code == 2 and "new fan; 50%" in host.ask("status").stdout
         assert standing(host)["phase"] == "drained" and host.holds("test -e /broken")
         host.attempt("hostagent resume")
         until_repaired(host)
-    assert len(host.ask("history").host["episodes"]) == 2 and "Tried remedies.scratch, unbreak" in host.sh("hostagent history")
+    assert len(host.ask("history").host["episodes"]) == 2 and "Tried remedies.scratch, unbreak" in host.sh(
+        "hostagent history"
+    )
     check(host)
     metrics = host.sh("cat /var/lib/hostagent/hostagent.prom")
     assert 'health_phase{phase="in_service"} 1' in metrics and 'health_repairs{remedy="unbreak"} 2' in metrics
@@ -125,7 +136,9 @@ def test_a_stray_on_a_gpu_is_ended_and_a_gpu_is_reset(host, tmp_path):
     steps = install_runners(host, "github")
     host.put("/etc/systemd/system/github.service.d/as-shipped.conf", "[Service]\nKillMode=process\n")
     host.put("/etc/systemd/system/nvidia-dcgm.service", "[Service]\nExecStart=/bin/sleep 9999\n")
-    host.put("/usr/local/bin/rm", "#!/bin/sh\n[ $1 != new ] || { sleep 9998 & echo $! >/stray; }\nexec /bin/rm $@", 0o755)
+    host.put(
+        "/usr/local/bin/rm", "#!/bin/sh\n[ $1 != new ] || { sleep 9998 & echo $! >/stray; }\nexec /bin/rm $@", 0o755
+    )
     host.provision(gate_step(repair=["strays", "reset_gpu"]) + steps)
     host.sh("systemctl start nvidia-dcgm")
     begin_job(host, "github")
@@ -161,14 +174,19 @@ def test_a_spot_notice_starts_the_drain(host, cloud, provider):
 
 
 def test_a_one_job_runner_never_starts_again(host):
-    host.put("/etc/systemd/system/once.service", """
+    host.put(
+        "/etc/systemd/system/once.service",
+        """
         [Service]
         ExecStart=/bin/sh -c 'echo started >>/log; until rm /go; do sleep 0.1; done'
         Restart=always
         [Install]
         WantedBy=multi-user.target
-    """)
-    worker = step("worker", name="once", unit="once", own_stop_waits=True, one_job=True, after_job="echo 'after %m' >>/log")
+    """,
+    )
+    worker = step(
+        "worker", name="once", unit="once", own_stop_waits=True, one_job=True, after_job="echo 'after %m' >>/log"
+    )
     config = gate_step() + worker + step("service", name="once", enabled=True, state="running", stay_up=0)
     host.provision(config)
     host.sh("systemctl start multi-user.target; touch /go")

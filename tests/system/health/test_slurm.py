@@ -206,7 +206,9 @@ def test_as_prolog_and_epilog_it_keeps_a_job_off_an_unfit_node_and_cuts_none_for
     """)
     try:
         wait_for(node, "idle")
-        node.sh("salloc sh -c '/usr/local/bin/hostagent drain --timeout 1; srun touch /tmp/ran' </dev/null; rm /tmp/ran; hostagent resume")
+        node.sh(
+            "salloc sh -c '/usr/local/bin/hostagent drain --timeout 1; srun touch /tmp/ran' </dev/null; rm /tmp/ran; hostagent resume"
+        )
         wait_for(node, "idle")
         node.sh("sbatch -o /dev/null --wrap 'touch /broken'")
         wait_for(node, "drained")

@@ -72,7 +72,9 @@ def baked(request, master):
         host.sh(f"{RUNNER_PACKAGE}\ntouch /etc/cloud/cloud-init.disabled")
         before = host.sh("cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub").splitlines()
         config = host.config(configuration(master.address))
-        run = hostagent("bake", "--config", config, "--hosts", f"ssh:{host.name}", "--ssh-config", host.ssh_config, "--json")
+        run = hostagent(
+            "bake", "--config", config, "--hosts", f"ssh:{host.name}", "--ssh-config", host.ssh_config, "--json"
+        )
         assert not host.holds("systemctl is-active runner hostagent-health.timer")
         host.shut_down()
         yield host, run, before, config

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from statistics import median
 
+from hostagent.agent.views.health import fault_line, worker_line
 from hostagent.base.terminal import Terminal
 from hostagent.base.values import figure
 
@@ -11,7 +12,6 @@ from ..analysis.history import HostHistory, current_setups
 from ..analysis.host_facts import tally
 from ..analysis.records import Setup
 from ..fleet import FleetReport, as_result, heading
-from hostagent.agent.views.health import fault_line, worker_line
 from .heat_map import show_heat_maps
 from .standings import show_standings
 
