@@ -75,7 +75,8 @@ def until_repaired(host):
     """Gives the episode."""
     eventually(lambda: standing(host)["phase"] == "in_service")
     host.wait_until("! systemctl is-active hostagent-repair && ! systemctl list-jobs --no-legend | grep .")
-    assert (episode := standing(host)["episodes"][-1])["outcome"] == "repaired", episode
+    episode = standing(host)["episodes"][-1]
+    assert episode["outcome"] == "repaired", episode
     return episode
 
 

@@ -9,19 +9,39 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from hostagent.health.finding import Code, Finding
-from hostagent.health.gate import gate
+from hostagent.health.gate import events, gate, repairs
 from hostagent.health.gate.decide import decide, phase_of
-from hostagent.health.gate.effects import AdmitDaemons, CloseGate, DrainWorker, OpenGate, ResumeWorker, StartUnit
+from hostagent.health.gate.effects import (
+    AdmitDaemons,
+    CloseGate,
+    DrainWorker,
+    FreeSlot,
+    OpenGate,
+    ResumeWorker,
+    StartUnit,
+    TakeSlot,
+)
 from hostagent.health.gate.events import Checked, HoldLifted, HoldPlaced, Resumed, TimePassed, WantedRun
 from hostagent.health.gate.observation import Budget, Observation, SeenWorker, WorkerState
-from hostagent.health.gate.state import Phase, Policy, State
+from hostagent.health.gate.state import Limit, Phase, Policy, Stage, State
 from hostagent.health.holds import HoldKind
+from hostagent.health.ladder import Impact, Rung
 
 POLICY = Policy(has_gate=True, ignored=frozenset(), max_returns=2, seconds_between_runs=900)
 FINE, UNKNOWN = Finding("disk", "ok", ""), Finding("disk", "unknown", "it lacks a tool")
 SILENT, BROKEN = replace(UNKNOWN, code=Code.NO_ANSWER), Finding("disk", "fail", "broken")
 GPU_LOST = Finding("xid", "fail", "79", action="reboot", code=Code.GPU_LOST)
 NEW_DRIVER = Finding("gpu_driver", "fail", "versions differ", action="reboot", code=Code.DRIVER_UPGRADED)
+LOW = Finding("cleanup", "warn", "it is filling", code=Code.LOW_SPACE)
+DEAD = Finding("workers", "warn", "it died", code=Code.WORKER_FAILED)
+REBOOT = Rung("reboot", Impact.REBOOT)
+LADDERS = {
+    "disk": [Rung("remedies.disk", Impact.HOST), REBOOT],
+    "xid": [REBOOT],
+    "cleanup": [Rung("clean", Impact.FILES)],
+    "workers": [Rung("restart", Impact.WORKER)],
+}
+REPAIRING = replace(POLICY, ladder=lambda finding: LADDERS.get(finding.name, []), has_store=True)
 RUNNING, DRAINED, STOPPED = WorkerState.RUNNING, WorkerState.DRAINED, WorkerState.STOPPED
 
 
@@ -37,7 +57,9 @@ class Worker:
 class Host:
     """It asserts what must hold of every effect."""
 
-    def __init__(self):
+    def __init__(self, policy=POLICY):
+        # The store's room is None while it is down.
+        self.policy, self.room, self.slots, self.tried, self.is_repairing = policy, True, set(), [], False
         self.state, self.now, self.boots = State("machine", "0"), 0.0, 0
         self.workers = {"unit": Worker(), "slurm": Worker(is_unit=False), "ungated": Worker(is_gated=False)}
         self.is_open, self.closed_for, self.is_admitted, self.measuring, self.has_room = False, "", False, set(), True
@@ -45,23 +67,61 @@ class Host:
     def observe(self):
         workers = [SeenWorker(name, is_daemon=not it.is_unit, **vars(it)) for name, it in self.workers.items()]
         is_out = (self.workers["slurm"].reason or "").startswith(("disk", "xid", "gpu", "flapping"))
-        workers[1] = replace(workers[1], budget=Budget(is_out, self.has_room))
+        if not self.policy.has_store:
+            workers[1] = replace(workers[1], budget=Budget(is_out, self.has_room))
         seen = Observation(self.now, self.now, tuple(workers), self.is_open, self.closed_for, not self.is_admitted)
-        return replace(seen, units_under_way=frozenset(self.measuring))
+        return replace(
+            seen, units_under_way=frozenset(self.measuring | {repairs.UNIT} if self.is_repairing else self.measuring)
+        )
 
     def handle(self, event, dies_after=None):
         for _ in range(gate._MOST_STEPS):
             before, seen = copy.deepcopy(self.state), self.observe()
-            state, effects = decide(self.state, event, seen, POLICY)
-            assert self.state == before and (state, effects) == decide(before, event, seen, POLICY)
+            state, effects = decide(self.state, event, seen, self.policy)
+            assert self.state == before and (state, effects) == decide(before, event, seen, self.policy)
             assert isinstance(event, Resumed) or HoldKind.MANUAL not in before.placed.keys() - state.placed.keys()
             self.state = state
-            for effect in effects[:dies_after]:
-                self.apply(effect, seen), self.apply(effect, seen)
-            if dies_after is not None or (not effects and before.placed == state.placed):
-                return
             event = TimePassed()
+            for effect in effects[:dies_after]:
+                if isinstance(effect, TakeSlot | FreeSlot):
+                    event = self.ask_the_store(effect)
+                    break
+                self.apply(effect, seen), self.apply(effect, seen)
+            if dies_after is not None or (
+                not effects and gate._what_is_observed(before) == gate._what_is_observed(state)
+            ):
+                return
         raise AssertionError(f"it does not settle: {effects}")
+
+    def ask_the_store(self, question):
+        if self.room is None:
+            return events.SlotAnswered(question.limit, None, "it is down")
+        if isinstance(question, FreeSlot):
+            self.slots.discard(question.limit)
+            return events.SlotAnswered(question.limit, False)
+        if self.room or question.is_forced:
+            self.slots.add(question.limit)
+        return events.SlotAnswered(
+            question.limit, *((True,) if question.limit in self.slots else (False, "it is full"))
+        )
+
+    def repair(self, *findings, then=None):
+        """One turn of the repair's unit. It sees `findings` before the remedy, and `then` after it."""
+        self.check(*findings)
+        was_draining = self.state.stage is Stage.DRAINING
+        self.handle(events.RemedyAsked())
+        if was_draining and self.state.stage is Stage.RUNNING:
+            remedy = self.state.repair.remedy
+            assert all(it.busy is False and it.state is not RUNNING for it in self.workers.values())
+            assert not (self.state.placed or self.measuring)
+            self.tried.append(remedy)
+            if remedy == "reboot":
+                assert Limit.MAX_OUT in self.slots and self.room is not None
+                assert all(it.reason for it in self.workers.values())
+                self.reboot()
+        self.handle(events.RemedyEnded())
+        self.is_repairing = False
+        return self.check(*(findings if then is None else then), after=repairs.UNIT)
 
     def apply(self, effect, seen):
         was = {worker.name: worker for worker in seen.workers}
@@ -69,7 +129,7 @@ class Host:
             case CloseGate():
                 self.is_open, self.closed_for = False, effect.reason
             case OpenGate():
-                assert self.state.is_checked and not self.state.all_faults
+                assert self.state.is_checked and (self.state.is_waiting or not self.state.all_faults)
                 self.is_open = True
             case DrainWorker(name, reason):
                 assert was[name].state is RUNNING or was[name].reason is not None
@@ -81,6 +141,8 @@ class Host:
             case AdmitDaemons():
                 assert self.state.is_checked
                 self.is_admitted = True
+            case StartUnit(repairs.UNIT):
+                self.is_repairing = True
             case StartUnit(unit):
                 assert all(worker.busy is False for worker in seen.workers)
                 assert not any(worker.is_gated and worker.state is RUNNING for worker in seen.workers)
@@ -101,11 +163,22 @@ NAMES, KILLS = st.sampled_from(["unit", "slurm", "ungated"]), st.none() | st.int
 
 
 class Life(RuleBasedStateMachine):
-    @initialize()
-    def boot(self):
-        self.host = Host()
+    @initialize(repairs=st.booleans())
+    def boot(self, repairs):
+        self.host = Host(REPAIRING if repairs else POLICY)
+        self.host.workers["ungated"].is_gated = repairs
 
-    @rule(findings=st.sets(st.sampled_from([FINE, BROKEN, GPU_LOST]), max_size=2), wants=st.booleans(), kill=KILLS)
+    @rule(findings=st.sets(st.sampled_from([BROKEN, GPU_LOST, LOW, DEAD]), max_size=2), cures=st.booleans())
+    def repair(self, findings, cures):
+        self.host.repair(*sorted(findings, key=repr), then=() if cures else None)
+        for code in BROKEN.code, GPU_LOST.code:
+            assert sum(it.remedy == "reboot" and code in it.codes for it in self.host.state.attempts) <= 2
+
+    @rule(room=st.sampled_from([True, False, None]))
+    def the_store_changes(self, room):
+        self.host.room = room
+
+    @rule(findings=st.sets(st.sampled_from([FINE, BROKEN, GPU_LOST, LOW]), max_size=2), wants=st.booleans(), kill=KILLS)
     def check(self, findings, wants, kill):
         runs = (WantedRun("full", "", False),) * wants
         self.host.handle(Checked(tuple(sorted(findings, key=repr)), wanted_runs=runs), kill)
@@ -161,17 +234,19 @@ class Life(RuleBasedStateMachine):
     def once_the_faults_are_gone_it_is_in_service_or_quarantined(self):
         host = copy.deepcopy(self.host)
         host.state.placed.clear()
+        host.room = False
         for worker in host.workers.values():
             worker.busy = False
         for _ in range(3):
             host.measuring.clear()
-            phase = host.check(FINE)
+            phase = host.repair(FINE)
         assert phase in (Phase.IN_SERVICE, Phase.QUARANTINED)
+        assert phase is Phase.QUARANTINED or not host.state.slots
         assert phase is Phase.QUARANTINED or (host.is_open and not any(it.reason for it in host.workers.values()))
 
 
 TestLife = Life.TestCase
-TestLife.settings = settings(max_examples=100, stateful_step_count=30, derandomize=True)
+TestLife.settings = settings(max_examples=150, stateful_step_count=30, derandomize=True)
 
 
 @pytest.fixture
