@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -146,8 +147,10 @@ def test_a_model_larger_than_a_stand_in_gpu_is_loaded_into_it(tmp_path, monkeypa
     mocker.patch("hostagent.bench.storage.admission.find_gpus").return_value = [
         {"driver": "1", "pci": "none", "pcie_width": 16}
     ]
+    clock = mocker.patch("hostagent.bench.model.runner.time", wraps=time)
     case = ModelCase(path=str(path), loaders=("all",), repeats=1, seconds=0.01)
     document = run_suite(["model_load"], [], print, model=case)
+    clock.sleep.assert_any_call(pytest.approx(12 * MIB / (100 << 30)))  # for the GPU to get over the freed window
     own, *others = document["results"]
     assert own.items() >= {"verified": True, "gpu": 0, "data_path": "bounce", "window": 12 * MIB}.items(), own["reason"]
     assert {result["status"] for result in others} == {"unavailable"}

@@ -33,6 +33,9 @@ _SHARE_OF_GPU, _SHARE_OF_HOST = 0.75, 0.4
 # From memory, small reads keep the staging in the CPU's cache.
 _CACHED_BLOCKS, _COLD_BLOCKS = (256 << 10,), (BLOCK_BYTES, 1 << 20)
 _PATIENCE_SECONDS, _FEWEST_BYTES_A_SECOND = 300, 2 << 20
+# For a while after device memory is freed, every copy to the GPU stalls now and then: 2.5 ms in all for each GiB.
+# No call says when that is over, so the wait is four times as long.
+_FREED_BYTES_A_SECOND = 100 << 30
 
 
 class ModelRunner:
@@ -130,7 +133,7 @@ class ModelRunner:
             self._prepare(part, cached)
             spent.update(self._ask(loader, part=part, **how))
             wrong = self._ask(loader, "wrong_tensors", pieces=expected[number]) if expected else []
-            self._ask(loader, "release")
+            self._release(loader, part)
             if wrong:
                 names = ", ".join(f"`{name}`" for name in wrong[:3]) + (", ..." if len(wrong) > 3 else "")
                 cause = f"{len(wrong)} of the {self.model.tensors} tensors did not match the files: {names}."
@@ -141,6 +144,12 @@ class ModelRunner:
     def _prepare(self, part: Part, cached: bool) -> None:
         if not self.storage.in_memory:
             (bring_into_cache if cached else drop_from_cache)(part)
+
+    def _release(self, loader: Loader, part: Part) -> None:
+        """Free the tensors, and let no later load pay for that."""
+        self._ask(loader, "release")
+        if self.gpu is not None:
+            time.sleep(sum(extent.end - extent.start for extent in part) / _FREED_BYTES_A_SECOND)
 
     def _by_core(self, settings: Case, cached: bool) -> dict[str, Any]:
         return {"method": "load_by_core", "settings": settings.as_json(), "direct": self.storage.direct and not cached}
@@ -157,7 +166,7 @@ class ModelRunner:
                 spent = self._ask(
                     OWN, part=self.parts[0], keep=keep, seconds=seconds, **self._by_core(settings, cached)
                 )
-                self._ask(OWN, "release")
+                self._release(OWN, self.parts[0])
             except Failure:
                 return 0  # if they all fail, the first runs and says why
             return Round.of([spent]).mib_per_s

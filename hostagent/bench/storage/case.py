@@ -55,9 +55,9 @@ class Case:
     # For each thread.
     queue_depth: int | None = None
     threads: int | None = None
-    # The pinned memory of each thread of `posix`, on the way to a GPU. A larger block is read in pieces.
+    # The pinned memory of each thread on the way to a GPU, besides that of a queue. `posix` cuts a larger block up.
     staging_size: int | None = None
-    # Or, for its reads, that of all the threads together.
+    # Or, for the reads of `posix`, that of all the threads together.
     ring_size: int | None = None
     # For each folder or GPU.
     processes: int = 1

@@ -35,16 +35,17 @@ class Layout:
         if case.engine in CUFILE_ENGINES:
             places = max(min(_WINDOW_BYTES // (threads * block), 1024), depth, 2)
             return cls(block, depth, 1, places, places)
+        staging = case.staging_size or _SPARE_SLOTS * max(_SLOT_BYTES, block)
         if case.engine == "posix":
-            shared = case.ring_size and case.op == "read" and -(-case.ring_size // threads)
-            staging = shared or case.staging_size or 2 * max(_SLOT_BYTES, block)
+            if case.op == "read" and case.ring_size:
+                staging = -(-case.ring_size // threads)
             if case.op == "read" and staging < block:
                 block = _piece_of(block, staging)
             blocks = max(staging // block, 1)
             slot_blocks = max(blocks // _BLOCKING_SLOTS, 1)
             slots = blocks // slot_blocks
         else:
-            slot_blocks = max(_SLOT_BYTES // block, 1)
+            slot_blocks = max(staging // _SPARE_SLOTS // block, 1)
             slots = -(-depth // slot_blocks) + _SPARE_SLOTS
         # One more than the slots, so that a slot meets a new place each time and a stale one shows.
         return cls(block, depth, slot_blocks, slots, slots + 1)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 
-from ..case import QUEUED_ENGINES, TORCH_ENGINES, Case
+from ..case import CORE_ENGINES, QUEUED_ENGINES, TORCH_ENGINES, Case
 from ..layout import Layout, buffer_bytes
 
 _MOST_THREADS = 32
@@ -12,6 +12,9 @@ _MOST_BUFFER_BYTES = 768 << 20
 # Enough to fill a fast array, whatever the block size.
 _BYTES_IN_FLIGHT = 64 << 20
 _STAGING_KIB = (8192, 4096, 3072, 2048, 1536)
+# Of all the threads together.
+_LEAN_STAGING_BYTES = 512 << 10
+_MOST_WAITING_THREADS = 64
 
 
 def usable_cpus(case: Case) -> int:
@@ -35,12 +38,24 @@ def candidates(case: Case, works: Callable[[str], bool]) -> list[Case]:
 
 def staging_candidates(case: Case, *, in_pieces: bool = False) -> list[Case]:
     """Larger staging means fewer copies, until it no longer fits the CPU's cache. Only a race finds that edge."""
-    if case.engine != "posix" or case.target != "gpu" or case.staging_size or case.ring_size:
+    if case.engine != "posix" or not _staging_is_open(case):
         return [case]
     fewest_blocks = (2, 1, 0) if in_pieces else (2, 1)
     sizes = (max(kib << 10, blocks * case.block_size) for blocks in fewest_blocks for kib in _STAGING_KIB)
     by_layout = {Layout.of(each): each for each in (replace(case, staging_size=size) for size in sizes)}
     return sorted(by_layout.values(), key=buffer_bytes)
+
+
+def with_lean_staging(case: Case) -> Case:
+    """A disk fills the same few buffers faster than many, and a slow one leaves time for the smaller copies."""
+    assert case.threads
+    if case.op != "read" or 2 * case.block_size >= _LEAN_STAGING_BYTES or not _staging_is_open(case):
+        return case
+    return replace(case, staging_size=max(_LEAN_STAGING_BYTES // case.threads, 2 * case.block_size))
+
+
+def _staging_is_open(case: Case) -> bool:
+    return case.engine in CORE_ENGINES and case.target == "gpu" and not case.staging_size and not case.ring_size
 
 
 def _shapes(case: Case, engine: str) -> list[tuple[int, int]]:
@@ -50,7 +65,7 @@ def _shapes(case: Case, engine: str) -> list[tuple[int, int]]:
         return [(max(cpus, 4), 4)]
     if engine not in QUEUED_ENGINES:
         # Threads that wait for a disk need no core each.
-        return [(cpus, 1), (max(cpus, 16), 1)]
+        return [(cpus, 1), (max(cpus, min(depth, _MOST_WAITING_THREADS)), 1)]
     return [(1, depth), (min(cpus, 4), max(depth // 2, 2)), (cpus, max(depth // 4, 2))]
 
 

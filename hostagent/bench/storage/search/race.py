@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from ..case import Case
-from .candidates import staging_candidates
+from .candidates import staging_candidates, with_lean_staging
 
 _SECONDS = 0.15
 # Shares of the leader's speed: to have its staging varied, and to reach the second round.
 _PROMISING, _CLOSE = 0.6, 0.85
-# MiB/s. Below this, neither the number of copies nor the CPU's cache holds a case back.
-_STAGING_MATTERS = 4000
+# MiB/s. Below this, the number of copies does not hold a case back.
+_COPIES_MATTER = 4000
 # A heavier setting must win by more than noise: it costs latency and CPU.
 _WORTH_HAVING = 1.02
 
@@ -21,9 +21,12 @@ def race(field: Sequence[Case], speed: Callable[[Case, float], float], *, in_pie
     seconds = min(field[0].seconds, _SECONDS)
     speeds = {case: speed(case, seconds) for case in field}
     blocking = max((case for case in field if case.engine == "posix"), key=speeds.__getitem__, default=None)
-    if blocking and speeds[blocking] >= max(_PROMISING * max(speeds.values()), _STAGING_MATTERS):
+    staged = []
+    if max(speeds.values()) < _COPIES_MATTER:
+        staged = [with_lean_staging(case) for case in field]
+    elif blocking and speeds[blocking] >= _PROMISING * max(speeds.values()):
         staged = staging_candidates(blocking, in_pieces=in_pieces)
-        speeds |= {case: speed(case, seconds) for case in staged if case not in speeds}
+    speeds |= {case: speed(case, seconds) for case in staged if case not in speeds}
     close = [case for case in speeds if speeds[case] >= _CLOSE * max(speeds.values())]
     # Backwards and for longer, because a cloud disk that has rested is quick for whoever goes first.
     if len(close) > 1:

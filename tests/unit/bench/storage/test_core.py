@@ -60,7 +60,7 @@ def swap(descriptor, first, second, block):
         {"engine": "posix", "threads": 5, "ring_size": 9 * MIB},
         {"engine": "libaio", "queue_depth": 5, "threads": 2},
         {"engine": "libaio", "queue_depth": 4, "submit": "single", "overlap": "sequential"},
-        {"engine": "io_uring", "queue_depth": 50},
+        {"engine": "io_uring", "queue_depth": 50, "staging_size": 512 << 10},
         {"engine": "io_uring", "queue_depth": 3, "submit": "single", "sqpoll": True},
     ],
     ids=lambda settings: "-".join(map(str, settings.values())),

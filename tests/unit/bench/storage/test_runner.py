@@ -57,4 +57,20 @@ def test_the_race_varies_the_staging_of_a_runner_up_and_prefers_the_light_in_a_t
     assert race(field, lambda case, _: 100 + case.threads / 16) == field[0]
     tried = set()
     race(field, lambda case, _: tried.add(case) or 1500)
-    assert tried == set(field), "on a slow disk, the staging is not worth a race"
+    assert tried == set(field), "large blocks from a slow disk have no staging to vary"
+
+
+@pytest.mark.parametrize(
+    ("block_size", "engine", "threads", "pinned"), [(4096, "io_uring", 1, 1 << 20), (64 << 10, "posix", 64, 8 << 20)]
+)
+def test_small_reads_from_a_slow_disk_may_get_many_threads_and_little_staging(
+    mocker, block_size, engine, threads, pinned
+):
+    mocker.patch("os.sched_getaffinity", return_value=range(16))
+    field = candidates(Case(size=1 << 30, target="gpu", pattern="rand", block_size=block_size), lambda _: True)
+
+    def speed(case, _):
+        return 500 if (case.engine, case.threads) == (engine, threads) and buffer_bytes(case) <= pinned else 460
+
+    winner = race(field, speed)
+    assert (winner.engine, winner.threads, buffer_bytes(winner)) == (engine, threads, pinned)

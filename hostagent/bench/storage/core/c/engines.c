@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -90,6 +91,8 @@ static void aio_close(struct worker *w) {
 #ifdef HAVE_LIBURING
 #include <liburing.h>
 
+#define LARGEST_TOP_UP 16
+
 struct uring {
     struct io_uring ring;
     bool open, fixed_file, fixed_buffers;
@@ -128,8 +131,8 @@ static bool uring_queue(struct worker *w, struct request *r) {
 
 static bool uring_advance(struct worker *w, u64 at_least) {
     struct uring *u = w->engine_state;
-    /* Topping up half a queue at a time keeps the disk busy meanwhile. Measured only for reads into host memory. */
-    u64 done = 0, most = w->job->window || w->job->write || at_least > 1 ? UINT64_MAX : (w->job->depth + 1) / 2;
+    /* Topping up part of the queue at a time keeps the disk busy meanwhile. Measured only for reads. */
+    u64 done = 0, most = w->job->write || at_least > 1 ? UINT64_MAX : MIN((w->job->depth + 1) / 2, LARGEST_TOP_UP);
     do {
         int result = io_uring_submit_and_wait(&u->ring, at_least - done);
         if (result < 0 && result != -EINTR && result != -EAGAIN) return fail(w, "io_uring_enter: %s", strerror(-result));
