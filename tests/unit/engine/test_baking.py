@@ -1,0 +1,115 @@
+"""Which steps a bake leaves. Only the walk runs here, with a role that changes nothing but the test's own state."""
+
+import pytest
+
+from hostagent.agent.engine.baking import BakingEngine
+from hostagent.agent.engine.events import Events
+from hostagent.agent.engine.run import Run
+from hostagent.agent.engine.walk import Engine
+from hostagent.agent.jobs import PlanBake
+from hostagent.controller.config.load import Config
+from hostagent.tasks.images import _bake_job
+from hostagent.testing import step
+
+NOTE = """
+    from dataclasses import dataclass
+    from functools import partial
+    from hostagent import *
+
+    @dataclass(frozen=True, kw_only=True)
+    class Note(Role):
+        name: str
+        text: str = ""
+        path: AbsolutePath | None = None
+        watch: tuple[str, ...] = ()
+        lacks: str = ""
+
+        def changes(self, host):
+            if self.lacks:
+                raise Missing(f"there is no user `{self.lacks}`.")
+            text = host.facts.hostname if self.text == "own name" else self.text
+            if host.triggered or (not self.watch and host.recall(self.name) != text):
+                yield Change(self.name, partial(host.remember, self.name, text))
+            yield Require("this is a clone", lambda: not host.baking)
+"""
+TOP = """
+    vars = { size = 1, rack = "", kind = "", nested = "{{ vars.rack }}" }
+    secrets = { token = "host-cmd:echo never" }
+    groups = { gpu = { vars = { kind = "gpu" } } }
+    hosts = { bot = { vars = { rack = "r1" } } }
+"""
+
+
+def note(name, text="", **more):
+    return step("note", id=name, name=name, text=text, **more)
+
+
+@pytest.fixture
+def bake(write, tmp_path, no_commands):
+    def bake(*steps, groups=(), variables=(), files=None):
+        config = Config(write(TOP + "".join(steps), {"roles/note.py": NOTE, **(files or {})}))
+        job = _bake_job(PlanBake, config.recipe(groups, variables, for_unlisted=False)[0])
+        run = Run(job.config, tmp_path, tmp_path / "state", Events(), applying=True, baking=True)
+        engine = BakingEngine(run, job.host_variables, knows_groups=job.knows_groups)
+        engine.error, engine.config = engine.run().error, job.config
+        return engine
+
+    return bake
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"text": "{{ secrets.token | default('') }}"},
+        {"text": "{{ facts.ipv4 | default('') }}"},
+        {"text": "{{ facts['cpus'] }}"},
+        {"text": "{{ inventory_hostname | default('') }}"},
+        {"text": "{{ vars.nested }}"},
+        {"text": "{{ vars.kind }}"},
+        {"text": "{% ansible %}{{ rack }}"},
+        {"text": "own name"},
+        {"when": "'gpu' not in groups"},
+        {"when": "facts.machine_id"},
+        {"each": "{{ facts.gpus }}"},
+    ],
+    ids=str,
+)
+def test_what_is_of_one_host_is_left_and_the_rest_is_baked(bake, written):
+    baked = bake(note("own", **written), note("shared", "{{ vars.size }} {{ facts.os.id }} {{ facts.arch }}"))
+    assert (baked.error, list(baked.left)) == (None, ["own"])
+
+
+def test_a_group_or_a_variable_that_is_given_is_the_same_on_every_clone(bake):
+    steps = note("a", "{{ vars.kind }}", when="'gpu' in groups"), note("b", "{{ vars.rack }}")
+    assert list(bake(*steps, groups=["gpu"]).left) == ["b"]
+    assert list(bake(*steps, variables=["rack=r2"]).left) == ["a"]
+
+
+def test_what_depends_on_a_left_step_is_left(bake):
+    inner = note("inner", path="/srv/inner") + step("capture", var="seen", run="true")
+    baked = bake(
+        note("ci", "{{ secrets.token }}", path="/srv/a"),
+        '[[step]]\ninclude = "inner.toml"\nwhen = "facts.gpus"\nid = "include"\n',
+        note("below", path="/srv/a/b"),
+        note("beside", path="/srv/ab"),
+        note("elsewhere", "cat /opt/srv/a"),
+        note("reads", "cat '/srv/inner'"),
+        note("captured", "{{ vars.seen }}"),
+        note("watcher", watch=["inner"]),
+        note("its watcher", watch=["watcher"]),
+        note("owned", lacks="ci"),
+        files={"inner.toml": inner},
+    )
+    assert baked.error is None
+    assert list(baked.left) == ["ci", "include", "below", "reads", "captured", "watcher", "its watcher", "owned"]
+
+
+def test_a_mistake_fails_the_bake_although_a_step_was_left(bake):
+    assert "no user `typo`" in bake(note("ci", "{{ secrets.token }}"), note("b", lacks="typo")).error
+
+
+def test_a_left_watcher_is_still_owed_the_run_for_what_was_baked(bake, tmp_path):
+    config = bake(note("baked", "new"), note("watcher", "{{ facts.hostname }}", watch=["baked"])).config
+    heard = []
+    Engine(Run(config, tmp_path, tmp_path / "state", Events(heard.append), applying=True)).run()
+    assert [event.description for event in heard if hasattr(event, "description")] == ["watcher"]
