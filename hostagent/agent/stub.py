@@ -43,7 +43,7 @@ def main() -> None:
     request = json.loads(sys.stdin.buffer.readline())
     place = BUNDLES
     try:
-        if request["command"] == "provision" or os.access(BUNDLES, os.W_OK):
+        if request["command"] in ("provision", "bake") or os.access(BUNDLES, os.W_OK):
             return _run(BUNDLES, request)
         import tempfile
 

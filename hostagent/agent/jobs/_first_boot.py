@@ -1,6 +1,7 @@
 """What an image holds for its clones' first boot. That lasts until a whole run has succeeded, whoever started it."""
 
 import sys
+from pathlib import Path
 
 from hostagent.base.paths import UNIT_TEMPLATES
 from hostagent.health.conditions import FIRST_BOOT, UNITS
@@ -16,7 +17,7 @@ _WANTED = UNITS / "multi-user.target.wants"
 _CHECK = "hostagent-health.service"
 
 
-def install(bundle: str) -> None:
+def install(bundle: Path) -> None:
     names = {"python": sys.executable, "bundle": bundle, "marks": AT_BOOT, "keygen": commands.which("ssh-keygen")}
     for unit in [UNIT, _KEYS_UNIT] if names["keygen"] else [UNIT]:
         Files().write(str(UNITS / unit), render((UNIT_TEMPLATES / f"{unit}.j2").read_text(), names), mode=0o644)

@@ -3,9 +3,7 @@
 import json
 import os
 import pkgutil
-import shutil
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from hostagent.base import store
@@ -31,22 +29,20 @@ _WRITERS = "systemd-random-seed.service", "syslog.socket", "rsyslog.service"
 def run(job: Bake, session: Session) -> RunEnded:
     if "/cloud-" not in read_line("/proc/self/cgroup"):  # or it would wait for itself
         wait_for_cloud_init(session)
-    refuse_a_used_machine()
+    refuse_a_used_machine(job)
     STATE.mkdir(parents=True, exist_ok=True)
     with run_lock(STATE, f"bake by {job.by}", session.note, session.should_stop):
-        refuse_a_used_machine()  # the run that held the lock may have been its first
+        refuse_a_used_machine(job)  # the run that held the lock may have been its first
         if not _first_boot.MARK.exists():
             Files().write(str(_first_boot.MARK), "")
         ending = walk(job, session, applying=True)
         if ending.error:
             return ending
-        refuse_a_running_worker()
-        bundle = store.install(partial(shutil.copytree, session.bundle, dirs_exist_ok=True))
-        for code in bundle, os.path.realpath(CODE):
-            _compile(code)
+        refuse_a_running_worker(job)
+        for code in session.bundle, CODE:
+            _compile(os.path.realpath(code))
         session.progress("seal the machine")
         _seal(job, session)
-        _first_boot.install(bundle)
     os.sync()
     session.attach("sealed", True)
     return RunEnded("changed")
@@ -74,3 +70,4 @@ def _seal(job: Bake, session: Session) -> None:
         if found := list(traces.found_under(_ROOT)):
             cause = "the machine is not sealed, since every clone would share these:\n" + "\n".join(found[:20])
             raise Failure(cause, 'Remove them, or leave their step for the first boot: when = "facts.machine_id".')
+        _first_boot.install(session.bundle)

@@ -13,6 +13,8 @@ from hostagent.system.mounts import mount_holding
 from ..engine.baking import BakingEngine, secret_files
 from ..engine.events import RunEnded
 from ..engine.run import Run
+from ..engine.step_ids import is_built_in, role_steps
+from ..engine.templates import is_template
 from . import PlanBake, Session
 
 # A bake writes none of these.
@@ -22,23 +24,25 @@ _IF_IT_NEEDS_ONE = 'If it needs a step that is left for the first boot, give it 
 
 
 def run(job: PlanBake, session: Session) -> RunEnded:
-    refuse_a_used_machine()
+    refuse_a_used_machine(job)
     return walk(job, session, applying=False)
 
 
-def refuse_a_used_machine() -> None:
+def refuse_a_used_machine(job: PlanBake) -> None:
     for path in (STATE / name for name in _SIGNS_OF_SERVICE):
         if path.exists():
             cause = f"this machine has been in service ({path} exists), so its clones would share its past."
             raise Failure(cause, _START_AGAIN)
-    refuse_a_running_worker()
+    refuse_a_running_worker(job)
 
 
-def refuse_a_running_worker() -> None:
+def refuse_a_running_worker(job: PlanBake) -> None:
+    """Also one that was set up by hand, and that only the configuration knows for a worker."""
     Settings.installed()  # for the host's own kinds of worker
-    for worker in Workers().all:
-        if worker.unit and not units.is_down(units.show(worker.unit, "ActiveState")):
-            raise Failure(f"{worker.unit} is running, so this machine may have taken jobs.", _START_AGAIN)
+    named = [str(step["params"]["unit"]) for step in role_steps(job.steps) if is_built_in(step, "worker")]
+    for unit in *(worker.unit for worker in Workers().all), *named:
+        if unit and not is_template(unit) and not units.is_down(units.show(unit, "ActiveState")):
+            raise Failure(f"{unit} is running, so this machine may have taken jobs.", _START_AGAIN)
 
 
 def walk(job: PlanBake, session: Session, *, applying: bool) -> RunEnded:

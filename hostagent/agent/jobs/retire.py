@@ -1,10 +1,13 @@
 """Drain a machine that is about to be wiped, and mark it, so that it is not taken for its successor."""
 
+import time
 from contextlib import suppress
 
 from hostagent.base.errors import Failure
 from hostagent.base.paths import STATE
 from hostagent.base.sysfs import boot_id, machine_id
+from hostagent.health.workers import Workers
+from hostagent.store.fleet import Fleet
 from hostagent.system.files import Files
 
 from ..engine.events import RunEnded
@@ -15,9 +18,24 @@ def run(job: Retire, session: Session) -> RunEnded:
     ending = drain.run(job, session)
     if ending.error:
         return ending
+    _vacate(session)
+    try:
+        if fleet := Fleet.joined():
+            fleet.leave()  # or its slots would wait for a machine that never comes back
+    except Failure as failure:
+        session.note(f"the fleet was not told that this machine ends: {failure}")
     mark = None
     with suppress(Failure, OSError):  # a disk that takes no writes is one reason to re-image
         Files().write(str(STATE / job.mark), "", mode=0o644)
         mark = job.mark
     session.attach("old_machine", {"id": machine_id(), "boot_id": boot_id(), "mark": mark})
     return ending
+
+
+def _vacate(session: Session) -> None:
+    workers = Workers()
+    while staying := workers.where(lambda worker: not worker.vacate()):
+        session.progress(f"wait for what is no job to leave {staying[0].name}")
+        time.sleep(1)
+    if errors := workers.complaints():
+        raise Failure(" ".join(errors))

@@ -70,7 +70,7 @@ class _Reimage(HostRun):
 
     def _work(self) -> None:
         if self._stage == Stage.DONE:
-            self.hear(Note(f"re-imaged at {self._state[self._name].since}, by the run that this one goes on with"))
+            self.hear(Note(f"an unfinished run re-imaged it at {self._state[self._name].since}. --again wipes it anew"))
             self.hear(RunEnded("ok"))
             return
         self._admit()
@@ -95,7 +95,7 @@ class _Reimage(HostRun):
 
     def _retire(self) -> Machine:
         try:
-            self._do(Retire(False, mark=f"retired-{os.urandom(8).hex()}"))
+            self._do(Retire(False, reason="to be re-imaged", mark=f"retired-{os.urandom(8).hex()}"))
         except Skipped:
             raise
         except Failure as failure:

@@ -160,6 +160,8 @@ def test_a_bake_that_fails_leaves_the_machine_reachable_and_a_pulling_clone_gets
     def bake(text, code=1):
         return host.ask("bake", "--config", host.config(text), code=code).host
 
+    by_hand = step("worker", name="runner", unit="ssh.service", drain_signal="SIGTERM")
+    assert "ssh.service is running" in bake(by_hand)["error"]
     host.put("/etc/password", PASSWORD)
     secret = '[secrets]\nword = "file:/etc/password"\n' + step("file", path="/etc/a", content="{{ secrets.word }}")
     assert "/etc/password holds a secret" in bake(secret)["error"]
@@ -170,7 +172,8 @@ def test_a_bake_that_fails_leaves_the_machine_reachable_and_a_pulling_clone_gets
     assert "/etc/name has the host's name" in error
     host.sh("rm /opt/id /etc/name")
     with Cloud() as cloud:
-        pulling = step("bootstrap", url="gs://bucket/bundle") + step("file", path="/etc/which", content="old")
+        pulling = step("tmpfs", path="/tmp") + step("bootstrap", url="gs://bucket/bundle")
+        pulling += step("file", path="/etc/which", content="old")
         assert bake(pulling, code=0)["sealed"]
         newer = host.config(pulling.replace('"old"', '"new"'))
         hostagent("bundle", "--config", newer, "--out", tmp_path / "bundle")

@@ -89,7 +89,9 @@ def test_a_baked_disk_boots_as_a_new_machine_with_its_own_disks(guest):
     def on_disk(request):
         return subprocess.run(["debugfs", "-R", request, guest.folder / "root.img"], capture_output=True).stdout
 
-    identity = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub; uname -n; sha256sum </var/lib/systemd/random-seed"
+    identity = (
+        "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub; uname -n; sha256sum </var/lib/systemd/random-seed"
+    )
     before = guest.sh(identity).splitlines()
     # Nobody can log in to a sealed machine.
     sealed = "test -L /etc/systemd/system/multi-user.target.wants/hostagent-host-keys.service"
