@@ -137,10 +137,11 @@ class Rig:
 
     def cloud_init(self) -> float:
         script = _CLOUD_INIT_COMMANDS.format(plain_worker=self._plain_worker)
+        user_data = json.dumps(_CLOUD_CONFIG | {"runcmd": [script]})
         files = {
             "etc/cloud/cloud.cfg.d/99_test.cfg": _CLOUD_INIT_SETTINGS,
             "var/lib/cloud/seed/nocloud/meta-data": "instance-id: i-0abc\n",
-            "var/lib/cloud/seed/nocloud/user-data": f"#cloud-config\n{json.dumps(_CLOUD_CONFIG | {'runcmd': [script]})}",
+            "var/lib/cloud/seed/nocloud/user-data": f"#cloud-config\n{user_data}",
         }
         with _unbooted(host := Clone(base_image("bookworm", ["cloud-init"]), _NAME, files=files)):
             return self._until_attached(host)

@@ -45,7 +45,6 @@ def _checked_master(written: object) -> str:
 @dataclass(frozen=True, kw_only=True)
 class WorkerSoftware(Role):
     version: str
-    user: str | None
 
     @property
     def venv(self) -> str:
@@ -54,8 +53,6 @@ class WorkerSoftware(Role):
     def changes(self, host: Host) -> Iterator[Role | Watched]:
         if uses_apt := bool(host.which("apt-get")):
             yield Packages(install=("python3-venv",))
-        if self.user and (not find_account(self.user) or was_interrupted(host, self.user)):
-            yield User(name=self.user)
         python = None if uses_apt else sys.executable  # the RHEL family's own python3 is older than the agent's
         yield Watched(Venv(path=self.venv, python=python, packages=(f"buildbot-worker=={self.version}",)))
 
@@ -113,16 +110,15 @@ class BuildbotWorker(Role):
 
     @classmethod
     def for_image(cls, known: Mapping[str, Any], unknown: Collection[str]) -> Role | None:
-        if "version" in unknown:
-            return None
-        user = None if "user" in unknown else known.get("user", cls.user)
-        return WorkerSoftware(version=known.get("version", cls.version), user=user)
+        return None if "version" in unknown else WorkerSoftware(version=known.get("version", cls.version))
 
     def changes(self, host: Host) -> Iterator[Change | Require | Role | Watched]:
         host.secrets.add(self.password)
-        software = WorkerSoftware(version=self.version, user=self.user)
+        software = WorkerSoftware(version=self.version)
         yield from software.changes(host)
         host.leave_for_first_boot("each host has its own worker")
+        if not find_account(self.user) or was_interrupted(host, self.user):
+            yield User(name=self.user)
         name = self.name or host.facts.hostname
         unit = buildbot.unit_name(name)
         yield from self._retire_earlier_selves(host, unit)

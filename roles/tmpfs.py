@@ -51,7 +51,9 @@ class Tmpfs(Role):
             dropped = set(listed.options if listed else ()) - set(options)
             wrong = mounting.undoing(dropped, mount.options)
             wrong += [option for option in self._extra_options() or () if not _in_effect(option, mount.options)]
-            wrong += [f"size={self.size}"] if self.size and not _has_size(host, path, self.size) else []
+            # An image holds only the line of fstab, and knows no size of memory.
+            if self.size and not host.baking and not _has_size(host, path, self.size):
+                wrong.append(f"size={self.size}")
             if wrong:
                 yield Change(f"remount {path} with {','.join(wrong)}", partial(_remount, host, path, wrong))
             yield from giving(host, path, found, self.owner, self.group, self.mode)

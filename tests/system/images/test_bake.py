@@ -172,9 +172,9 @@ def test_a_bake_that_fails_leaves_the_machine_reachable_and_a_pulling_clone_gets
     assert "/etc/name has the host's name" in error
     host.sh("rm /opt/id /etc/name")
     with Cloud() as cloud:
-        pulling = step("tmpfs", path="/tmp") + step("bootstrap", url="gs://bucket/bundle")
+        pulling = step("tmpfs", path="/tmp", size="10%") + step("bootstrap", url="gs://bucket/bundle")
         pulling += step("file", path="/etc/which", content="old")
-        assert bake(pulling, code=0)["sealed"]
+        assert bake(pulling, code=0)["left"] == []
         newer = host.config(pulling.replace('"old"', '"new"'))
         hostagent("bundle", "--config", newer, "--out", tmp_path / "bundle")
         cloud.files["bundle"] = (tmp_path / "bundle").read_bytes()
