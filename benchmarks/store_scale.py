@@ -16,9 +16,9 @@ from unittest import mock
 
 from botocore.config import Config
 
-from hostagent.base import web
 from hostagent.store import records
 from hostagent.store.fleet import Purpose
+from hostagent.store.stores._connections import Connections, Reply
 from kit import stores
 
 from .timing import interleaved, ratio, seconds_of
@@ -34,13 +34,13 @@ Joined = Callable[[], Any]
 
 def _requests(step: Callable[[Joined], object], hosts: list[Joined]) -> dict[str, float]:
     """For each host, by kind."""
-    counts, request = Counter[str](), web.request
+    counts, request = Counter[str](), Connections.request
 
-    def counting(url: str, *given: Any, **options: Any) -> web.Body:
-        counts["LIST" if "list-type" in url else options["method"]] += 1
-        return request(url, *given, **options)
+    def counting(connections: Connections, method: str, path: str, *rest: Any) -> Reply:
+        counts["LIST" if "list-type" in path else method] += 1
+        return request(connections, method, path, *rest)
 
-    with mock.patch.object(web, "request", counting):
+    with mock.patch.object(Connections, "request", counting):
         for host in hosts:
             step(host)
     return {kind: count / len(hosts) for kind, count in sorted(counts.items())}

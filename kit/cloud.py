@@ -97,7 +97,7 @@ class Cloud:
                 self.end_headers()
                 self.wfile.write(content[: len(content) // 2] if fault == CUT else content)
 
-            do_GET = do_PUT = do_POST = do_DELETE = answer
+            do_GET = do_PUT = do_POST = do_DELETE = do_CONNECT = answer
 
             def log_message(self, *_):
                 pass

@@ -26,7 +26,6 @@ class Body:
 
     def __init__(self, label: str, reply: http.client.HTTPResponse) -> None:
         self._label, self._reply = label, reply
-        self.headers = reply.headers
 
     def __enter__(self) -> "Body":
         return self
@@ -64,15 +63,13 @@ def request(
     data: bytes | None = None,
     label: str = "",
     direct: bool = False,
-    tls: ssl.SSLContext | None = None,
 ) -> Body:
     """`direct` is for a metadata server: no proxy, and little patience."""
     label = label or public_form(url)
     asked = urllib.request.Request(url, data, {"User-Agent": "hostagent"}, method=method)
     for name, value in (headers or {}).items():
         asked.add_unredirected_header(name, value)  # credentials are for this server alone
-    proxies = urllib.request.ProxyHandler({} if direct else None)
-    opener = urllib.request.build_opener(_Redirects, proxies, urllib.request.HTTPSHandler(context=tls))
+    opener = urllib.request.build_opener(_Redirects, urllib.request.ProxyHandler({} if direct else None))
     try:
         return Body(label, opener.open(asked, timeout=5 if direct else 60))
     except urllib.error.HTTPError as reply:
@@ -82,8 +79,11 @@ def request(
             raise Transient(refusal.cause, "The server is busy or down: run again later.") from None
         raise refusal from None
     except (OSError, http.client.HTTPException) as error:
-        reason = getattr(error, "reason", error) if isinstance(error, urllib.error.URLError) else error
-        if isinstance(reason, ssl.SSLCertVerificationError):
-            fix = "Check the host's clock and its ca-certificates package."
-            raise Failure(f"the certificate of {label} is refused: {reason.verify_message}.", fix) from None
-        raise Transient(f"cannot reach {label}: {reason}.", "Check the address, and the host's network.") from None
+        raise unreachable(label, error.reason if isinstance(error, urllib.error.URLError) else error) from None
+
+
+def unreachable(label: str, reason: object) -> Failure:
+    if isinstance(reason, ssl.SSLCertVerificationError):
+        fix = "Check the host's clock and its ca-certificates package."
+        return Failure(f"the certificate of {label} is refused: {reason.verify_message}.", fix)
+    return Transient(f"cannot reach {label}: {reason}.", "Check the address, and the host's network.")

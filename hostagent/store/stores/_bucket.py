@@ -1,26 +1,21 @@
 """What S3 and GCS have in common."""
 
 import re
-import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from email.message import Message
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from functools import cached_property
 from urllib.parse import quote, urlencode
 
-from hostagent.base import web
 from hostagent.base.errors import Failure
 from hostagent.base.retry import Transient
 from hostagent.base.values import show
 
-from . import LARGEST, Store, Version
+from . import Store, Version
+from ._connections import Connections, Reply
 
 # Both clouds hand out a new identity five minutes before the old one ends.
 _SECONDS_TO_KEEP_AN_IDENTITY = 240
-# Of a listing, in bytes. It has 1,000 objects at most.
-LARGEST_PAGE = 16 << 20
 
 
 class Bucket(Store):
@@ -39,48 +34,45 @@ class Bucket(Store):
         # The server's time, less the monotonic clock's.
         self._offset: float | None = None
         self._identity: tuple[float, dict[str, str]] | None = None
+        self._connections: Connections | None = None
 
     def new_identity(self) -> dict[str, str]:
         """Empty for none."""
         raise NotImplementedError
 
-    def get(self, name: str) -> web.Body:
+    def get(self, name: str) -> Reply:
         """`name` is the object's whole name in the bucket, as in the next three."""
         raise NotImplementedError
 
-    def upload(self, name: str, data: bytes, *, conditional: bool, tag: str | None = None) -> web.Body:
+    def upload(self, name: str, data: bytes, *, conditional: bool, tag: str | None = None) -> Reply:
         raise NotImplementedError
 
-    def remove(self, name: str) -> web.Body:
+    def remove(self, name: str) -> Reply:
         raise NotImplementedError
 
     def objects(self, prefix: str) -> Iterator[tuple[str, float]]:
         raise NotImplementedError
 
     def read(self, key: str) -> Version | None:
-        with self._unless(404), self.get(self._prefix + key) as body:
-            if not (tag := body.headers[self.tag_header]):
-                raise Failure(f"{self.place(key)} came with no {self.tag_header}.", "Use another store.")
-            return Version(body.read(LARGEST + 1), tag)
-        return None
+        reply = self.get(self._prefix + key)
+        if not self._succeeded(reply, 404):
+            return None
+        if not (tag := reply.headers[self.tag_header]):
+            raise Failure(f"{self.place(key)} came with no {self.tag_header}.", "Use another store.")
+        return Version(reply.data, tag)
 
     def write(self, key: str, data: bytes, tag: str | None) -> bool:
-        lost = (412, 404) if tag else (412,)
-        with self._unless(*lost), self.upload(self._prefix + key, data, conditional=True, tag=tag):
-            return True
-        return False
+        reply = self.upload(self._prefix + key, data, conditional=True, tag=tag)
+        return self._succeeded(reply, 412, 404) if tag else self._succeeded(reply, 412)
 
     def put(self, key: str, data: bytes) -> None:
-        with self._unless(), self.upload(self._prefix + key, data, conditional=False):
-            pass
+        self._succeeded(self.upload(self._prefix + key, data, conditional=False))
 
     def delete(self, key: str) -> None:
-        with self._unless(404), self.remove(self._prefix + key):
-            pass
+        self._succeeded(self.remove(self._prefix + key), 404)
 
     def written(self, prefix: str) -> dict[str, float]:
-        with self._unless():
-            return {name.removeprefix(self._prefix): when for name, when in self.objects(self._prefix + prefix)}
+        return {name.removeprefix(self._prefix): when for name, when in self.objects(self._prefix + prefix)}
 
     def now(self) -> float:
         if self._offset is None:
@@ -96,44 +88,31 @@ class Bucket(Store):
             kept = self._identity = time.monotonic() + _SECONDS_TO_KEEP_AN_IDENTITY, self.new_identity()
         return kept[1]
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        """To load the authorities takes far longer than a request."""
-        return ssl.create_default_context()
-
-    def _send(self, method: str, url: str, headers: Mapping[str, str], data: bytes | None) -> web.Body:
-        try:
-            body = web.request(url, headers, method=method, data=data, label=self.address, tls=self._tls)
-        except web.Refused as refusal:
-            self._set_clock(refusal.headers)
-            raise
-        self._set_clock(body.headers)
-        return body
-
-    def _set_clock(self, headers: Message) -> None:
+    def _send(self, method: str, server: str, path: str, headers: Mapping[str, str], data: bytes | None) -> Reply:
+        if not self._connections or self._connections.server != server:
+            self._connections = Connections(server, self.address)
+        reply = self._connections.request(method, path, headers, data)
         with suppress(TypeError, ValueError):
-            self._offset = parsedate_to_datetime(headers["Date"]).timestamp() - time.monotonic()
+            self._offset = parsedate_to_datetime(reply.headers["Date"]).timestamp() - time.monotonic()
+        return reply
 
-    @contextmanager
-    def _unless(self, *expected: int) -> Iterator[None]:
-        """Ends the block at a refusal that is expected, and explains any other."""
-        try:
-            yield
-        except web.Refused as refusal:
-            if refusal.status == 404 and (not expected or re.search("NoSuchBucket|bucket does not", refusal.text)):
-                raise Failure(f"there is no bucket `{self._bucket}`.", "Check its name, or make it.") from None
-            if refusal.status in expected:
-                return
-            if code := re.search(r"<Code>(\w+)<", refusal.text):
-                refusal.cause = f"{refusal.cause.removesuffix('.')} ({code[1]})."
-            if refusal.status == 409:
-                raise Transient(refusal.cause, "Another host wrote at the same time: try again.") from None
-            if refusal.status in (401, 403):
-                refusal.fix = self.permission
-            if refusal.status == 401 or re.search("ExpiredToken|RequestTimeTooSkewed", refusal.text):
-                self._identity = None
-                raise Transient(refusal.cause, self.permission) from None
-            raise
+    def _succeeded(self, reply: Reply, *expected: int) -> bool:
+        """False for a refusal that is expected. It raises for any other."""
+        if 200 <= reply.status < 300:
+            return True
+        text = reply.data[:4096].decode(errors="replace")
+        if reply.status == 404 and (404 not in expected or re.search("NoSuchBucket|bucket does not exist", text)):
+            raise Failure(f"there is no bucket `{self._bucket}`.", "Check its name, or make it.")
+        if reply.status in expected:
+            return False
+        code = re.search(r"<Code>(\w+)<", text)
+        cause = f"{self.address} answered {reply.status} {reply.reason}{f' ({code[1]})' if code else ''}."
+        if reply.status in (408, 409, 429) or reply.status >= 500:
+            raise Transient(cause, "Its server is busy, full or down.")
+        if reply.status == 401 or re.search("ExpiredToken|RequestTimeTooSkewed", text):
+            self._identity = None
+            raise Transient(cause, self.permission)
+        raise Failure(cause, self.permission if reply.status == 403 else "Check the address.")
 
 
 def query(fields: Mapping[str, str | None]) -> str:

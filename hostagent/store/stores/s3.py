@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from hostagent.base import web
 from hostagent.base.retry import Transient
 from hostagent.cloud._signature import sign
 from hostagent.cloud.ec2 import Ec2, endpoint
 from hostagent.system import stored
 
 from . import _bucket
+from ._connections import Reply
 
 
 class S3(_bucket.Bucket):
@@ -23,24 +23,24 @@ class S3(_bucket.Bucket):
         self._region = self._region or cloud.region()
         return cloud.credentials() or {}
 
-    def get(self, name: str) -> web.Body:
+    def get(self, name: str) -> Reply:
         return self._ask("GET", f"/{quote(name)}")
 
-    def upload(self, name: str, data: bytes, *, conditional: bool, tag: str | None = None) -> web.Body:
+    def upload(self, name: str, data: bytes, *, conditional: bool, tag: str | None = None) -> Reply:
         headers = {"content-type": "application/json"}
         if conditional:
             headers |= {"if-match": tag} if tag else {"if-none-match": "*"}
         return self._ask("PUT", f"/{quote(name)}", headers, data)
 
-    def remove(self, name: str) -> web.Body:
+    def remove(self, name: str) -> Reply:
         return self._ask("DELETE", f"/{quote(name)}")
 
     def objects(self, prefix: str) -> Iterator[tuple[str, float]]:
         token = None
         while True:
             fields = {"list-type": "2", "prefix": prefix, "continuation-token": token}
-            with self._ask("GET", f"?{_bucket.query(fields)}") as body:
-                page = ElementTree.fromstring(body.read(_bucket.LARGEST_PAGE))
+            self._succeeded(reply := self._ask("GET", f"?{_bucket.query(fields)}"))
+            page = ElementTree.fromstring(reply.data)
             for entry in page.iterfind("{*}Contents"):
                 yield entry.findtext("{*}Key", ""), stored.seconds(entry.findtext("{*}LastModified", ""))
             if not (token := page.findtext("{*}NextContinuationToken")):
@@ -48,16 +48,14 @@ class S3(_bucket.Bucket):
 
     def _ask(
         self, method: str, path: str, headers: Mapping[str, str] | None = None, data: bytes | None = None
-    ) -> web.Body:
+    ) -> Reply:
         keys, sent = self._own_identity(), dict(headers or {})
         region = self._region
-        url = f"{endpoint('s3', region)}/{self._bucket}{path}"
+        server, path = endpoint("s3", region), f"/{self._bucket}{path}"
         if keys:
-            sent = sign(keys, "s3", region, url, sent, data, method, self._time())
-        try:
-            return self._send(method, url, sent, data)
-        except web.Refused as refusal:
-            self._region = refusal.headers.get("x-amz-bucket-region", region)
-            if self._region != region:
-                raise Transient(refusal.cause, f"The bucket is in {self._region}: set AWS_REGION.") from None
-            raise
+            sent = sign(keys, "s3", region, server + path, sent, data, method, self._time())
+        reply = self._send(method, server, path, sent, data)
+        if reply.status >= 300 and (home := reply.headers.get("x-amz-bucket-region", region)) != region:
+            self._region = home
+            raise Transient(f"{self.address} is in {home}, and not in {region}.", "Set AWS_REGION.")
+        return reply

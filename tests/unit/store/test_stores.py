@@ -22,7 +22,7 @@ from hostagent.store.stores import LARGEST, folder
 from hostagent.system.mounts import Mount
 from kit import stores
 from kit.cli import ROOT
-from kit.cloud import LOST
+from kit.cloud import CUT, LOST
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +98,7 @@ def test_a_lost_reply_or_a_conflict_costs_one_slot(address_of, kind, faults, clo
     assert len(documents.load(host.store, "budget/slots.json", 1)["slots"]) == 1 and not cloud.faults["slots.json"]
 
 
-@pytest.mark.parametrize("header", ["If-Match", "If-None-Match"])
+@pytest.mark.parametrize("header", ["if-match", "if-none-match"])
 def test_a_store_that_ignores_a_condition_is_refused(address_of, cloud, header, tmp_path):
     host, cloud.dropped = stores.member(address_of("moto"), "bot", tmp_path), [header]
     with pytest.raises(Failure, match="ignores the conditions"):
@@ -135,6 +135,29 @@ def test_a_bucket_that_is_missing_or_down_is_not_an_empty_one(address_of, monkey
     monkeypatch.setenv("AWS_ENDPOINT_URL", minio)
     with pytest.raises(Failure, match="there is no bucket `absent`"):
         open_store("s3://absent/x").read("key")
+
+
+def test_a_reply_that_is_cut_short_is_read_again_and_a_huge_one_is_damage(address_of, cloud):
+    store = open_store(address_of("gcs"))
+    store.put("key", b"whole")
+    cloud.faults["key"] = [CUT, None, (200, bytes(3 * LARGEST), {"X-Goog-Generation": 1})]
+    assert store.read("key").data == b"whole"
+    with pytest.raises(Failure, match="more than 4 MiB"):
+        store.read("key")
+    assert store.read("key").data == b"whole"
+
+
+@pytest.mark.parametrize(("scheme", "asked"), [("http", "http://127.0.0.1:1/bots/key"), ("https", "127.0.0.1:1")])
+def test_a_bucket_is_reached_through_the_proxy(cloud, monkeypatch, scheme, asked):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv(f"{scheme}_proxy", f"http://me:p%40ss@{cloud.address}")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"{scheme}://127.0.0.1:1")
+    monkeypatch.setattr(guard, "_PAUSES", ())
+    with pytest.raises(Failure, match="401"):
+        open_store("s3://bots").read("key")
+    assert [(path, headers["Proxy-Authorization"]) for path, headers in cloud.requests] == [
+        (asked, "Basic bWU6cEBzcw==")
+    ]
 
 
 def test_a_bucket_in_another_region_is_found(address_of, cloud):
