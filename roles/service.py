@@ -50,7 +50,7 @@ class Service(Role):
 
     def changes(self, host: Host) -> Iterator[Change]:
         if host.baking and self.enabled:  # or it would start before what it reads is there
-            host.depend_on_paths_in(InstallSection(self.name).text)
+            host.depend_on_paths_in(f"{self.name.removesuffix('.service')}.service {InstallSection(self.name).text}")
         if not host.systemd_running:
             if host.which("systemctl"):
                 yield from self._unit_file_changes(host, self.name)

@@ -1,9 +1,10 @@
 import json
 import re
 import signal
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from hostagent import Change, Failure, Host, Missing, Require, Role
 from hostagent.health import conditions
@@ -73,6 +74,11 @@ class Worker(Role):
     @property
     def _signal(self) -> str | None:
         return f"SIG{self.drain_signal.strip().upper().removeprefix('SIG')}" if self.drain_signal else None
+
+    @classmethod
+    def for_image(cls, known: Mapping[str, Any], unknown: Collection[str]) -> Role | None:
+        """With its start conditions in the image, a unit that its package enables waits for the first boot."""
+        return cls(**known) if set(unknown) <= {"alive", "after_job"} else None
 
     def changes(self, host: Host) -> Iterator[Change | Require | Role]:
         unit, busy_file = self._unit, f"{runner.FOLDER}/{self.name}.busy"

@@ -158,8 +158,9 @@ class BakingEngine(Engine):
         for inner in role_steps([step]):
             known = self._known_parameters(inner, context.scope)
             self._has_left_a_command |= inner["role"] == "command"
-            self._left_paths |= _paths_in(known, self._roles.load(inner["role"]))
-            if subject := known.get("path") or known.get("name"):
+            paths = _paths_in(known, self._roles.load(inner["role"]))
+            self._left_paths |= paths | _units_in(known, paths)
+            for subject in *paths, known.get("name", ""):
                 self._left_names.add(os.path.basename(str(subject)).removesuffix(".service"))
             if inner["role"] == "capture" and "var" in known:
                 reason = f"it uses what `{written_id(inner)}` captures"
@@ -176,3 +177,11 @@ def _paths_in(known: Mapping[str, Any], kind: type[Role]) -> set[str]:
     hints = parameters(kind)
     names = {name for name in known if AbsolutePath in alternatives(hints[name])} - {"cwd", "dir"}
     return {known[name] for name in names if isinstance(known[name], str)} - {"/"}
+
+
+def _units_in(known: Mapping[str, Any], paths: Collection[str]) -> set[str]:
+    """Those whose settings a step changes. Nothing may enable one before that."""
+    units = {unit for path in paths for unit in re.findall(r"/systemd/system/([^/]+\.service)\b", path)}
+    if "unit" in known:
+        units.add(f"{str(known['unit']).removesuffix('.service')}.service")
+    return units

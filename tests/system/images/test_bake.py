@@ -51,7 +51,7 @@ def configuration(master):
         step("file", id="token", path="/etc/runner.token", content="{{ secrets.password }}\n"),
         step("command", id="register", run="cp /etc/runner.token /etc/registered", creates="/etc/registered"),
         step("command", id="watcher", run="echo ran >>/etc/watcher", watch=["own", "shared"]),
-        step("worker", name="runner", unit="runner.service", drain_signal="SIGTERM"),
+        step("worker", name="runner", unit="runner.service", drain_signal="SIGTERM", alive=": {{ facts.cpus }}"),
         step("service", name="runner", enabled=True, state="running", stay_up=0),
         step("buildbot_worker", id="worker", basedir="/srv/bot", master=master, password="{{ secrets.password }}"),
     ]
@@ -90,6 +90,7 @@ def test_an_image_has_what_is_shared_and_nothing_of_one_host(baked):
         "token": "it uses the secret `password`",
         "register": "it names /etc/runner.token, which comes at the first boot",
         "watcher": "it watches `own`",
+        "worker runner": "it uses facts.cpus",
         "service runner": "it names /etc/runner.token, which comes at the first boot",
         "worker": "it uses the secret `password`",
     }

@@ -98,10 +98,14 @@ def test_what_depends_on_a_left_step_is_left(bake):
         note("watcher", watch=["inner"]),
         note("its watcher", watch=["watcher"]),
         note("owned", lacks="ci"),
+        note("drop-in", "{{ secrets.token }}", path="/etc/systemd/system/runner.service.d/token.conf"),
+        note("its unit", "runner.service"),
+        note("another unit", "myrunner.service"),
         files={"inner.toml": inner},
     )
     assert baked.error is None
-    assert list(baked.left) == ["ci", "include", "below", "reads", "captured", "watcher", "its watcher", "owned"]
+    by_path, by_watch = ["below", "reads", "drop-in", "its unit"], ["watcher", "its watcher"]
+    assert baked.left.keys() == {"ci", "include", "captured", "owned", *by_path, *by_watch}
 
 
 def test_a_mistake_fails_the_bake_although_a_step_was_left(bake):
