@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
@@ -97,13 +96,12 @@ class Race:
         return kills
 
     def account(self, store: Store) -> tuple[int, int]:
-        """The slots that differ from what their hosts believe, and those that are left once all are in service."""
+        """The slots that differ from what their hosts believe, and those that are left once those have freed theirs."""
         time.sleep(2)  # the server finishes the writes of the killed
         held = {int(owner.host) for owner in budget.load(store).out}
         wrong = sum(belief == (_IDLE if number in held else _HOLDING) for number, belief in enumerate(self.beliefs))
         for number in held:
-            with suppress(Failure):
-                self._member(number).publish(stores.standing())
+            self._member(number).free_slot(Purpose.REPAIR)
         return wrong, len(budget.load(store).slots)
 
 

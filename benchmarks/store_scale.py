@@ -51,12 +51,14 @@ def _check(joined: Joined) -> None:
 
 
 def _reboot(joined: Joined) -> None:
-    """Each check is a process of its own, and so joins anew."""
+    """Each check, and each report of one, is a process of its own, and so joins anew."""
     for purpose, phase in (Purpose.DRAIN, "drained"), (Purpose.REPAIR, "repairing"):
-        host = joined()
-        if not host.take_slot(purpose, "a fault", share=0.5):
-            raise SystemExit(f"{host.host} got no slot")
-        host.publish(stores.standing(phase, "a fault"))
+        if not joined().take_slot(purpose, "a fault", share=0.5):
+            raise SystemExit("a host got no slot")
+        joined().publish(stores.standing(phase, "a fault"))
+    host = joined()
+    for purpose in Purpose.REPAIR, Purpose.DRAIN:
+        host.free_slot(purpose)
     _check(joined)
 
 

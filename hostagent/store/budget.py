@@ -43,6 +43,8 @@ class Slot:
     until: float | None = None
     # Whether its host was gone at the last count.
     is_gone: bool = False
+    # False for one that a host's record showed to be missing.
+    was_asked_for: bool = True
 
 
 @dataclass
@@ -145,6 +147,7 @@ def _slot(written: documents.Document) -> Slot:
         _time(written["since"]),
         None if written["until"] is None else _time(written["until"]),
         convert(written["is_gone"], bool),
+        convert(written.get("was_asked_for", True), bool),
     )
 
 

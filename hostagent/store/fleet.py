@@ -132,13 +132,20 @@ class Fleet:
 
     def _settle_slots(self, record: Mapping[str, Any], has_served: bool, found: Budget, now: float) -> None:
         """Make up for whatever an outage, a kill or a lost reply left wrong."""
+
+        def is_spent(slot: Slot) -> bool:
+            if slot.owner != self.owner:  # a new machine works under the old name, so the old one is not coming back
+                return slot.owner.host == self.host and not has_served
+            # The gate may have asked for a young slot after this record was made.
+            is_young = slot.was_asked_for and now - slot.since < records.HEARTBEAT
+            return slot.purpose is not Purpose.ROLLOUT and not is_young
+
         if record["phase"] == "in_service":
-            found.drop(lambda slot: slot.owner == self.owner and slot.purpose is not Purpose.ROLLOUT)
-            if not has_served:  # a new machine works under the old name, so the old one's slots have done their job
-                found.drop(lambda slot: slot.owner.host == self.host and slot.owner != self.owner)
+            found.drop(is_spent)
         is_unfit = (record.get("health") or {}).get("verdict") == "unfit"
         if is_unfit and record["phase"] in OUT_OF_SERVICE and not found.holds(self.owner, Purpose.DRAIN):
-            found.add(Slot(self.owner, Purpose.DRAIN, str(record.get("reason"))[:_LONGEST_REASON], now))
+            reason = str(record.get("reason"))[:_LONGEST_REASON]
+            found.add(Slot(self.owner, Purpose.DRAIN, reason, now, was_asked_for=False))
 
     def _tidy(self, found: Budget) -> None:
         """Now and then, one host does it for all."""

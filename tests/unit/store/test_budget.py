@@ -112,7 +112,9 @@ def test_publishing_mends_the_slots_that_an_outage_left_wrong(rig):
     assert rig.slots == []
     host.publish(standing("drained", "a fault"))
     assert rig.slots == [("bot-0", DRAIN)] and granted([host], REPAIR) and granted([host], ROLLOUT)
-    host.publish(standing())
+    host.publish(standing())  # which may be older than the gate's decision to reboot
+    assert rig.slots == [("bot-0", REPAIR), ("bot-0", ROLLOUT)]
+    rig.wait(records.HEARTBEAT, [host])
     assert rig.slots == [("bot-0", ROLLOUT)]
 
 
