@@ -48,8 +48,6 @@ def repair() -> None:
 
 def _try(planned: Repair, settings: Settings) -> bool:
     """False if it has to wait."""
-    if planned.impact >= Impact.REBOOT:
-        tell()  # so that older news, still on its way, cannot free the slot
     with run_lock(STATE, "repair", log.info, lambda: False):
         with open_gate() as gate:
             gate.holds_the_run_lock = True

@@ -10,18 +10,19 @@ from dataclasses import replace
 from functools import cache, partial
 
 from hostagent.base.paths import RUN
+from hostagent.bench import service_run
 from hostagent.system import commands
 from hostagent.system.files import Files
 
 from .. import conditions, holds, news
 from ..holds import HoldKind
 from ..remedies import ladder_of
-from ..settings import Settings
+from ..settings import FULL_UNIT, Settings
 from ..workers import Worker, _marks
 from . import budget, migration, record, repairs
 from .decide import decide
 from .effects import AdmitDaemons, CloseGate, DrainWorker, Effect, FreeSlot, OpenGate, ResumeWorker, StartUnit, TakeSlot
-from .events import Checked, Event, HoldPlaced, MeasurementAsked, TimePassed
+from .events import Checked, Event, HoldPlaced, MeasurementAsked, RemedyAsked, TimePassed
 from .observation import Observation
 from .observe import Observer
 from .state import Policy, State
@@ -119,6 +120,8 @@ class Gate:
         units, is_unfit = {*self.state.due, self.state.measuring, self._asking}, False
         if self.state.troubles or self.state.repair:
             units.add(repairs.UNIT)
+        if isinstance(event, RemedyAsked):
+            units |= {FULL_UNIT, service_run.UNIT}
         if isinstance(event, MeasurementAsked):
             units.add(event.unit)
         if isinstance(event, Checked):

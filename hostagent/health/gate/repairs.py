@@ -102,6 +102,8 @@ def is_ready(state: State, seen: Observation, policy: Policy) -> bool:
         return False
     if not seen.is_idle or any(worker.state is WorkerState.RUNNING for worker in seen.workers):
         return False
+    if seen.units_under_way - {UNIT}:  # a measurement that the record has lost
+        return False
     needs_a_slot = state.repair.impact >= Impact.REBOOT and policy.has_store
     return not needs_a_slot or (state.has_slot(Limit.MAX_OUT) and state.slots[Limit.MAX_OUT].is_answered)
 

@@ -78,7 +78,7 @@ def test_max_drained_holds_for_runners_and_a_store_that_is_damaged_starts_no_reb
     )
     eventually(lambda: join.news() == [("bot-1", "drained"), ("bot-2", "over_budget")])
 
-    budget = next(join.store.rglob("budget*.json"))
+    budget = join.store / "budget/slots.json"
     sound = budget.read_bytes()
     budget.write_text("{")
     first.sh("rm /broken")

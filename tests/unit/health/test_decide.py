@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass, replace
 
+import hypothesis
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -246,7 +247,9 @@ class Life(RuleBasedStateMachine):
 
 
 TestLife = Life.TestCase
-TestLife.settings = settings(max_examples=150, stateful_step_count=30, derandomize=True)
+TestLife.settings = settings(
+    max_examples=150, stateful_step_count=30, derandomize=True, phases=[hypothesis.Phase.generate]
+)
 
 
 @pytest.fixture
