@@ -8,6 +8,7 @@ import gc
 import importlib
 import json
 import os
+import pkgutil
 import signal
 import socket
 import subprocess
@@ -15,18 +16,20 @@ import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
+from hostagent import tasks
+from hostagent.agent.engine.loader import RoleLoader
+from hostagent.tasks._command import leave
+from hostagent.tasks._program import main
 from hostagent.testing._command import spare_this_machine, start
 from kit.cli import ROOT
 
+# Beside the commands and the built-in roles: what a run imports on its way.
 _IMPORTED = (
     "encodings.idna",
-    "hostagent.tasks._program",
-    "hostagent.tasks.provision",
-    "hostagent.tasks.status",
-    "hostagent.tasks.health",
-    "hostagent.tasks.workers",
     "hostagent.agent.engine.jinja",
     "hostagent.controller.fleet.ssh.client",
+    "rich.console",
+    "rich.table",
 )
 # Python, or the C library, reads these only when it starts.
 _READ_AT_START = "PYTHON", "LANG", "LC_", "LD_", "TZ"
@@ -90,7 +93,10 @@ def _read_and_close(stream):
 
 
 def _serve():
-    for name in _IMPORTED:
+    roles = RoleLoader()
+    for name in roles.names():
+        roles.load(name)
+    for name in *_IMPORTED, *(f"{tasks.__name__}.{each.name}" for each in pkgutil.iter_modules(tasks.__path__)):
         importlib.import_module(name)
     gc.freeze()  # or a collection in each fork would copy every page
     requests = socket.socket(fileno=os.dup(0))
@@ -127,9 +133,6 @@ def _supervise(request, stdout, stderr, news):
 
 
 def _run(argv, env, cwd):
-    from hostagent.tasks._command import leave
-    from hostagent.tasks._program import main
-
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)

@@ -43,10 +43,11 @@ class TestHost(ThrowawayHost):
         return self.attempt(script).code == 0
 
     def wait_until(self, script: str, seconds: float = 60) -> None:
-        deadline = time.monotonic() + seconds
+        deadline, pause = time.monotonic() + seconds, 0.1
         while not self.holds(script):
             expect(time.monotonic() < deadline, f"never true: {script}")
-            time.sleep(0.1)
+            time.sleep(pause)
+            pause = min(pause * 1.1, 0.5)  # each look starts several programs
 
     def put(self, path: str, content: str | bytes, mode: int = 0o644) -> None:
         """Through the host's own mounts. A link on the way would lead to this machine's files, and is refused."""

@@ -1,7 +1,9 @@
 import contextlib
+import subprocess
 
 import pytest
 
+from hostagent.controller.fleet.throwaway.host import ThrowawayHost
 from hostagent.controller.fleet.throwaway.image import CannotBoot, base_image
 from hostagent.testing import TestHost
 
@@ -27,6 +29,20 @@ def own_memory_of_machines(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def deleting_in_the_background():
+    """On a disk that discards what is freed, deleting a host's files is seconds of waiting."""
+    deletions = []
+
+    def delete(folder):
+        deletions.append(subprocess.Popen(["rm", "--recursive", "--one-file-system", folder]))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ThrowawayHost, "_delete", staticmethod(delete))
+        yield
+    assert not any([deletion.wait() for deletion in deletions])
 
 
 @pytest.fixture

@@ -62,7 +62,7 @@ class ThrowawayHost:
     def create(self) -> None:
         """Make the host's files, under `root`, without booting it."""
         self.folder = Path(tempfile.mkdtemp(prefix="hostagent-host-", dir="/var/tmp"))
-        self._cleanup.callback(shutil.rmtree, self.folder)
+        self._cleanup.callback(self._delete, self.folder)
         self.root, self.ssh_config, self.key = self.folder / "root", self.folder / "ssh_config", self.folder / "key"
         self.known_hosts = self.folder / "known_hosts"
         for name in "root", "upper", "work":
@@ -159,6 +159,10 @@ class ThrowawayHost:
         """A command line that runs `argv` on the host as root, without SSH."""
         namespaces = "--mount", "--uts", "--ipc", "--pid", "--net"
         return ["nsenter", f"--target={self.init_pid}", *namespaces, "--root", "--wd", *argv]
+
+    @staticmethod
+    def _delete(folder: Path) -> None:
+        shutil.rmtree(folder)
 
     def _set_up_ssh(self) -> None:
         host_key = self.root / "etc/ssh/ssh_host_ed25519_key"
