@@ -1,4 +1,7 @@
-"""As much YAML as kubeconfigs are written in. A host has no YAML library. Numbers stay text."""
+"""As much YAML as kubeconfigs are written in. A host has no YAML library.
+
+Numbers stay text, and the line breaks inside a value are not kept exactly.
+"""
 
 import json
 import re
@@ -104,7 +107,7 @@ def _inline(first: _Line, lines: deque[_Line], parent: int) -> Any:
 def _flow(tokens: deque[str]) -> Any:
     opening = tokens.popleft()
     if opening not in ("[", "{"):
-        return _scalar(opening.strip())
+        return _scalar(opening.strip().replace("\n", " "))
     items = []
     while tokens[0] not in ("]", "}"):
         item = _flow(tokens)

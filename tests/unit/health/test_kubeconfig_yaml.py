@@ -38,7 +38,7 @@ users:
       installHint: Install the plugin for use with kubectl by following
         https://example.com/how-to#install
       provideClusterInfo: true
-      note: |-
+      note: >-
         two
         lines: of text
 -
@@ -51,7 +51,7 @@ preferences: { colors: False, more: [] }  # the end
 @pytest.mark.parametrize("text", [EKS, GKE], ids=["eks", "gke"])
 def test_in_every_style(text):
     document = yaml.safe_load(text)
-    styles = [text, yaml.dump(document, indent=4), yaml.dump(document, default_flow_style=True)]
+    styles = [text, yaml.dump(document, indent=4), yaml.dump(document, default_flow_style=True, width=72)]
     styles += [json.dumps(document), json.dumps(document, indent="\t"), json.dumps(document, separators=(",", ":"))]
     for style in styles:
         assert _yaml.parse(style) == document, style
