@@ -90,8 +90,9 @@ class Cluster:
 
     def add_node(self, name):
         """Gives a kubeconfig with its client certificate."""
+        about = {"name": name, "labels": {"kubernetes.io/hostname": name}}
         status = {"conditions": [{"type": "Ready", "status": "True"}]}
-        self.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status})
+        self.create({"apiVersion": "v1", "kind": "Node", "metadata": about, "status": status})
         self._sign(name, f"/O=system:nodes/CN=system:node:{name}", "extendedKeyUsage=clientAuth")
         certificate, key = self.encoded(f"{name}.crt"), self.encoded(f"{name}.key")
         return self.kubeconfig(f"client-certificate-data: {certificate}\n    client-key-data: {key}")

@@ -89,6 +89,12 @@ def test_an_admins_cordon_is_never_lifted(cluster, node, worker):
     cluster.kubectl("apply", "--server-side", "--validate=false", "--filename=-", given=cordon)
     stays_cordoned()
 
+    cluster.kubectl("cordon", node)
+    cluster.kubectl("patch", "node", node, "--type=merge", '--patch={"metadata": {"managedFields": [{}]}}')
+    assert worker.taken_out_by() == ("kubernetes", "cordoned")
+    worker.drain("the server has no record of who cordoned it")
+    stays_cordoned()
+
 
 def test_a_deleted_node_is_not_made_again(cluster, node, worker):
     seen = worker._node.view()
