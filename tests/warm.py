@@ -33,6 +33,8 @@ _IMPORTED = (
 )
 # Python, or the C library, reads these only when it starts.
 _READ_AT_START = "PYTHON", "LANG", "LC_", "LD_", "TZ"
+# Their output must be the same with any seed of Python's hashes, and forks share one.
+_REPRODUCIBLE = {"bundle", "startup-script"}
 
 
 class Server:
@@ -50,7 +52,7 @@ class Server:
     def start(self, *arguments, env=None, cwd=None, **other_options):
         spare_this_machine(arguments)
         environment = {**os.environ, **{name: os.fspath(value) for name, value in (env or {}).items()}}
-        if other_options or _settings(environment) != self._settings:
+        if other_options or _settings(environment) != self._settings or _REPRODUCIBLE & set(arguments):
             return start(*arguments, env=env, cwd=cwd, **other_options)
         request = {"argv": list(map(str, arguments)), "env": environment, "cwd": os.path.abspath(cwd or ".")}
         readers, writers = zip(os.pipe(), os.pipe(), os.pipe(), strict=True)

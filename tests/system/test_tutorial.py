@@ -68,6 +68,7 @@ def test_the_tutorial(boot, tmp_path: Path) -> None:
             deadline = time.monotonic() + 180
             while not shows(printed := enter(shell, commands), shown):
                 assert commands.startswith(ONLY_LOOKS) and time.monotonic() < deadline, commands + printed
+                time.sleep(2)
             assert shown or not printed, commands + printed
         assert shows(shell.communicate(leaving, timeout=120)[0], farewell) and shell.returncode == 0
     assert not folder.exists()

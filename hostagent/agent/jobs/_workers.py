@@ -14,7 +14,7 @@ from hostagent.health.workers import Worker, Workers, _marks
 from hostagent.system import commands, units
 
 from . import Provision, Session
-from .drain import place_hold, wait_for_jobs
+from .drain import place_hold, vacate, wait_for_jobs
 
 _TIMER = "hostagent-health.timer"
 _SECONDS_FOR_A_CHECK = 1800
@@ -75,6 +75,7 @@ def finish_jobs(job: Provision, session: Session) -> None:
         if left or workers.errors.keys() - {worker.name for worker in workers.all if _is_down(worker)}:
             cause = " ".join(["the host was not rebooted, because a job may be running.", *workers.complaints()])
             raise Failure(cause, "Its workers stay drained: run again, or run `hostagent resume`.")
+        vacate(session, workers)
         calling_off.pop_all()
 
 

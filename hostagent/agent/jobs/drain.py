@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 
+from hostagent.base.errors import Failure
 from hostagent.base.paths import STATE
 from hostagent.health import holds
 from hostagent.health.finding import one_line
@@ -75,6 +76,16 @@ def wait_for_jobs(
     for worker in workers.where(lambda worker: worker not in left and worker.lost_work(), active):
         errors.append(f"{worker.name} {worker.lost_work()}")
     return left, errors
+
+
+def vacate(session: Session, workers: Workers) -> None:
+    """Before the host goes down, once it has no job."""
+    known_errors = workers.complaints()
+    while staying := workers.where(lambda worker: not worker.vacate()):
+        session.progress(f"wait for what is no job to leave {staying[0].name}")
+        time.sleep(2)
+    if errors := [error for error in workers.complaints() if error not in known_errors]:
+        raise Failure(" ".join(errors))
 
 
 def _still_at_work(worker: Worker) -> str:

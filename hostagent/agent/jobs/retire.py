@@ -1,6 +1,5 @@
 """Drain a machine that is about to be wiped, and mark it, so that it is not taken for its successor."""
 
-import time
 from contextlib import suppress
 
 from hostagent.base.errors import Failure
@@ -18,7 +17,7 @@ def run(job: Retire, session: Session) -> RunEnded:
     ending = drain.run(job, session)
     if ending.error:
         return ending
-    _vacate(session)
+    drain.vacate(session, Workers())
     try:
         if fleet := Fleet.joined():
             fleet.leave()  # or its slots would wait for a machine that never comes back
@@ -30,12 +29,3 @@ def run(job: Retire, session: Session) -> RunEnded:
         mark = job.mark
     session.attach("old_machine", {"id": machine_id(), "boot_id": boot_id(), "mark": mark})
     return ending
-
-
-def _vacate(session: Session) -> None:
-    workers = Workers()
-    while staying := workers.where(lambda worker: not worker.vacate()):
-        session.progress(f"wait for what is no job to leave {staying[0].name}")
-        time.sleep(1)
-    if errors := workers.complaints():
-        raise Failure(" ".join(errors))

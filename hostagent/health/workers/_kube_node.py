@@ -68,8 +68,8 @@ class Node:
         """By server-side apply, so the server lifts the cordon only when nobody else holds it."""
         # With the uid, a node that was deleted meanwhile is not made again.
         node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": self.name, "uid": seen.uid}}
-        if wanted:
-            node["spec"] = {"unschedulable": True}
+        # Without a `spec`, the server would remove all of that, and the node's taints with it.
+        node["spec"] = {"unschedulable": True} if wanted else {}
         self._api.ask("PATCH", f"{self._path}?fieldManager={_MANAGER}&force=true", node, form="apply-patch+yaml")
 
     def announce(self, seen: NodeView, reason: str | None) -> None:

@@ -83,7 +83,9 @@ class Cluster:
         return json.loads(self.kubectl("get", *what, "--output=json"))
 
     def create(self, *objects):
-        self.kubectl("create", "--validate=false", "--filename=-", given={"apiVersion": "v1", "kind": "List", "items": objects})
+        self.kubectl(
+            "create", "--validate=false", "--filename=-", given={"apiVersion": "v1", "kind": "List", "items": objects}
+        )
 
     def set_status(self, what, **status):
         self.kubectl("patch", what, "--subresource=status", "--patch", json.dumps({"status": status}))

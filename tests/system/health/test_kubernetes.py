@@ -47,6 +47,8 @@ def worker(cluster, node, worker_with):
 
 def test_a_drain_is_a_cordon_a_condition_and_an_event(cluster, node, worker):
     assert (worker.state(), worker.reason(), worker.busy(), worker.ready()) == ("running", None, False, True)
+    spec = cluster.get("node", node)["spec"]
+    assert spec["taints"]
     worker.drain("first")
     since, reason = worker.out_since(), 'disk: "/scratch" is 100% full, übervoll\n' + "x" * 2000
     worker.drain(reason)
@@ -57,6 +59,7 @@ def test_a_drain_is_a_cordon_a_condition_and_an_event(cluster, node, worker):
     worker.resume()
     assert (worker.state(), worker.reason(), worker.ready()) == ("running", None, True)
     assert (cluster.is_cordoned(node), cluster.condition(node)) == (False, IN_SERVICE)
+    assert cluster.get("node", node)["spec"] == spec
     events = cluster.get("events", f"--field-selector=involvedObject.name={node}")["items"]
     assert sorted((each["type"], each["reason"], each["message"][:5]) for each in events) == [
         ("Normal", "HostagentResumed", "hosta"),
@@ -162,7 +165,7 @@ def test_each_way_to_log_in(cluster, worker_with, tmp_path, mocker):
 
 def test_a_token_that_has_run_out_is_fetched_again(cluster, worker_with, tmp_path):
     (tmp_path / "plugin").write_text(
-        '#!/bin/sh\ncase $KUBERNETES_EXEC_INFO in *ExecCredential*) ;; *) exit 1; esac\n'
+        "#!/bin/sh\ncase $KUBERNETES_EXEC_INFO in *ExecCredential*) ;; *) exit 1; esac\n"
         'test -e "$1" || TOKEN=expired; touch "$1"; echo "{\\"status\\": {\\"token\\": \\"$TOKEN\\"}}"\n'
     )
     (tmp_path / "plugin").chmod(0o755)
