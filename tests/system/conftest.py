@@ -42,7 +42,7 @@ def deleting_in_the_background():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ThrowawayHost, "_delete", staticmethod(delete))
         yield
-    assert not any([deletion.wait() for deletion in deletions])
+    assert {deletion.wait() for deletion in deletions} <= {0}
 
 
 @pytest.fixture
