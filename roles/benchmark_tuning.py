@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from hostagent import Change, Failure, Host, Role
+from hostagent.system import cpus
 
-from ._support.drivers import kernel
+from ._support.drivers import isolation, kernel
 from ._support.files import edit
 from ._support.units import systemd
 from ._support.units.gating import HEAD, drop_in
@@ -15,7 +16,7 @@ from .file import File
 from .service import Service
 from .sysctl import Sysctl
 
-_CPUS = Path("/sys/devices/system/cpu")
+_CPUS = cpus.FOLDER
 _SMT, _HUGE_PAGES = _CPUS / "smt/control", Path("/sys/kernel/mm/transparent_hugepage/enabled")
 _UNIT, _SCRIPT = "hostagent-tuning.service", "/etc/hostagent/tuning.sh"
 _UNIT_TEXT = f"""\
@@ -23,6 +24,7 @@ _UNIT_TEXT = f"""\
 [Unit]
 Description=hostagent benchmark tuning
 After=systemd-modules-load.service ondemand.service cpufrequtils.service cpupower.service tuned.service
+After=nvidia-persistenced.service
 Before=hostagent-bench.service hostagent-bootstrap.service
 ConditionVirtualization=!container
 
@@ -71,25 +73,39 @@ class BenchmarkTuning(Role):
     quiet_timers: bool = True
     """Have the timers that use the disk or the CPUs wait while hostagent measures: package updates, TRIM, scrubs
     and indexing."""
+    reserved_cpus: str | None = None
+    """CPUs that only [`quiet`](../how-to/quiet.md) may use, such as `"2-15"`. Give whole cores. Empty frees them."""
+    interrupt_cpus: str | None = None
+    """The CPUs that take interrupts. Default: those that are not reserved, if any are. It turns irqbalance off."""
+    gpu_clock: int | None = None
+    """Lock the clock of every NVIDIA GPU at this many MHz. 0 unlocks it. Left as it is if omitted."""
 
     def __post_init__(self) -> None:
         if self.governor:
             edit.check_name(self.governor)
+        if not cpus.parse_list(self.reserved_cpus or "").isdisjoint(cpus.parse_list(self.interrupt_cpus or "")):
+            raise Failure("`interrupt_cpus` names a reserved CPU.", "Give the interrupts other CPUs.")
+        if (self.gpu_clock or 0) < 0:
+            raise Failure(f"`gpu_clock` is {self.gpu_clock}.", "Give MHz, or 0 to unlock.")
 
     def subject(self) -> str:
         return ""
 
     def changes(self, host: Host) -> Iterator[Change | Role]:
-        knobs = list(self._knobs())
+        knobs, settings = list(self._knobs()), list(self._settings())
         if kernel.is_borrowed():
             host.note("this host has no kernel of its own, so the settings were saved but not made")
         else:
             for knob in knobs:
                 yield from _turn(host, knob)
+            for setting in settings:
+                yield from setting.changes(host)
         if self.reserved_huge_pages is not None:
             yield Sysctl(values={"vm.nr_hugepages": self.reserved_huge_pages})
+        if (self.reserved_cpus or self.interrupt_cpus) and host.which("irqbalance"):
+            yield Service(name="irqbalance", enabled=False, state="stopped")
         yield from self._timers(host)
-        yield File(path=_SCRIPT, content=_boot_script(knobs), owner="0", mode=0o644)
+        yield File(path=_SCRIPT, content=_boot_script(knobs, settings), owner="0", mode=0o644)
         yield File(path=f"/etc/systemd/system/{_UNIT}", content=_UNIT_TEXT, owner="0", mode=0o644)
         yield Service(name=_UNIT, enabled=True)
 
@@ -117,6 +133,17 @@ class BenchmarkTuning(Role):
             yield _Knob("turbo", _word(self.turbo), {f"{_CPUS}/{name}": str(int(on)) for name, on in controls.items()})
         if self.huge_pages:
             yield _Knob("transparent huge pages", self.huge_pages, {str(_HUGE_PAGES): self.huge_pages})
+
+    def _settings(self) -> Iterator[isolation.Setting]:
+        reserved = cpus.parse_list(self.reserved_cpus or "")
+        if self.reserved_cpus is not None:
+            yield isolation.Reservation(reserved)
+        if self.interrupt_cpus:
+            yield isolation.Interrupts(cpus.parse_list(self.interrupt_cpus))
+        elif reserved:
+            yield isolation.Interrupts(cpus.online() - reserved)
+        if self.gpu_clock is not None:
+            yield isolation.GpuClock(self.gpu_clock)
 
 
 def _unmask(host: Host, timer: str) -> None:
@@ -159,12 +186,13 @@ def _write(knob: _Knob, values: dict[Path, str]) -> None:
             raise Failure(f"the kernel refused to set {knob.name} to {knob.wanted}: {reason}.", fix)
 
 
-def _boot_script(knobs: list[_Knob]) -> str:
+def _boot_script(knobs: list[_Knob], settings: list[isolation.Setting]) -> str:
     head = (
         "# Written by hostagent's `benchmark_tuning` role. A control that this host lacks is skipped.\n"
         f"{_FORMAT}\n"
         'turn() { value=$1; shift; for control; do grep -qsv ^not "$control" || continue; '
         'echo "$value" >"$control" || failed=1; done; }\n'
     )
-    lines = (f"turn {value} {pattern}\n" for knob in knobs for pattern, value in knob.controls.items())
+    lines = [f"turn {value} {pattern}\n" for knob in knobs for pattern, value in knob.controls.items()]
+    lines += [f"(\nset -e\n{setting.script()})\ntest $? = 0 || failed=1\n" for setting in settings]
     return f'{head}{"".join(lines)}exit "${{failed:-0}}"\n'

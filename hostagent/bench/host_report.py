@@ -8,12 +8,13 @@ from typing import Any
 
 from hostagent.base.sysfs import cpu_model, read_line
 from hostagent.base.version import __version__
+from hostagent.system import cpus
 from hostagent.system.facts import Facts, as_json
 from hostagent.system.mounts import mount_holding
 
 from .storage.admission import available_memory
 
-_CPUS = Path("/sys/devices/system/cpu")
+_CPUS = cpus.FOLDER
 
 
 def host_report(places: Iterable[str]) -> dict[str, Any]:
@@ -40,6 +41,9 @@ def _tuning() -> dict[str, str | None]:
         "smt": read_line(_CPUS / "smt/control") or None,
         "huge_pages": huge_pages or None,
         "reserved_huge_pages": read_line("/proc/sys/vm/nr_hugepages") or None,
+        "reserved_cpus": cpus.as_list(cpus.reserved()) or None,
+        "interrupt_cpus": read_line(cpus.TUNED / "interrupt_cpus") or None,
+        "gpu_clock": read_line(cpus.TUNED / "gpu_clock") or None,
         "masked_timers": " ".join(sorted(masked)) or None,
         "paused_timers": " ".join(sorted(paused)) or None,
     }

@@ -12,7 +12,7 @@ from typing import Any
 
 from hostagent.bench.disturbance import Disturbance
 from hostagent.bench.watch import Watch, tasks
-from hostagent.system.cpus import PARTITION, whole_cores
+from hostagent.system.cpus import PARTITION, SHIELDED, whole_cores
 
 from . import shield
 
@@ -38,7 +38,7 @@ def run_watched(script: str, given: set[int], is_shielded: bool, options: dict[s
     # A process whose parent ends stays in the family, and so its work does not look like another's.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
     allowed = os.sched_getaffinity(0)
-    with _on(allowed - whole_cores(given) or allowed), Watch(given, [shield.GROUP, PARTITION] * is_shielded) as watch:
+    with _on(allowed - whole_cores(given) or allowed), Watch(given, [SHIELDED, PARTITION] * is_shielded) as watch:
         with shield.inside() if is_shielded else nullcontext(), _on(given):
             began = time.monotonic()
             child = subprocess.Popen(["bash", "-c", "--", script], close_fds=False, **options)

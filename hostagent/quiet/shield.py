@@ -9,12 +9,11 @@ from hostagent.base.errors import Failure
 from hostagent.base.sysfs import read_line, sees_every_process
 from hostagent.bench.watch.machine import own_groups
 from hostagent.system import cpus
-from hostagent.system.cpus import PARTITION
+from hostagent.system.cpus import PARTITION, SHIELDED
 
 from .journal import Journal
 from .undoing import Action, Step, identity, members, write
 
-GROUP = PARTITION / "run"
 _TOP = PARTITION.parent
 # The command leaves its caller's control group, and must gain nothing by that.
 _LIMITS = "memory.max", "memory.high", "memory.swap.max", "pids.max", "cpu.max"
@@ -58,9 +57,9 @@ def raise_shield(journal: Journal, given: set[int]) -> None:
     for name in _LIMITS:
         if limit := _tightest(name):
             _change(journal, PARTITION / name, limit)
-    journal.note(Step(Action.REMOVE_GROUP, str(GROUP)), Step(Action.EMPTY_GROUP, str(GROUP)))
-    GROUP.mkdir(exist_ok=True)
-    write(GROUP / "cpuset.cpus", cpus.as_list(given))
+    journal.note(Step(Action.REMOVE_GROUP, str(SHIELDED)), Step(Action.EMPTY_GROUP, str(SHIELDED)))
+    SHIELDED.mkdir(exist_ok=True)
+    write(SHIELDED / "cpuset.cpus", cpus.as_list(given))
     _move_interrupts(journal, rest)
 
 
@@ -68,7 +67,7 @@ def raise_shield(journal: Journal, given: set[int]) -> None:
 def inside() -> Iterator[None]:
     """What this process starts meanwhile is shielded."""
     origin = own_groups()[0]
-    write(GROUP / "cgroup.procs", "0")
+    write(SHIELDED / "cgroup.procs", "0")
     try:
         yield
     finally:
@@ -78,7 +77,7 @@ def inside() -> Iterator[None]:
 def release_leftovers() -> None:
     """A server that the command has started lives on in the caller's group, as it would have without the shield."""
     origin = own_groups()[0]
-    for pid in members(GROUP):
+    for pid in members(SHIELDED):
         with suppress(ProcessLookupError):
             write(origin / "cgroup.procs", str(pid))
 

@@ -10,6 +10,10 @@ from hostagent.base.sysfs import read_line
 FOLDER = Path("/sys/devices/system/cpu")
 # A cpuset partition, whose CPUs the kernel gives to no process outside it. `benchmark_tuning` and `quiet` make it.
 PARTITION = Path("/sys/fs/cgroup/hostagent.quiet")
+# The group in it that a command of `quiet` runs in.
+SHIELDED = PARTITION / "run"
+# Where `benchmark_tuning` notes those of its settings that cannot be read back.
+TUNED = Path("/run/hostagent-tuning")
 
 
 def parse_list(text: str) -> set[int]:

@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from statistics import median, median_high, median_low
 
 from hostagent.base.values import figure
+from hostagent.bench.measurement import NOISE
 from hostagent.health.peers import FEWEST
 
 from .. import grouped
@@ -29,6 +30,8 @@ _LEAST_GROUP, _LEAST_GAP = 0.25, -math.log(0.9)
 _TELLING = 0.8
 # Among fewer, `auto` may have given each group an engine of its own by chance.
 _HOSTS_TO_BLAME_ENGINE = 12
+# Added to the figure of `noise`, in percent. A rise from 0.1 to 0.2 is then as small a matter as it is to a benchmark.
+_NOISE_OFFSET = 5
 KINDS = {
     **{kind: f"{kind}s" for kind in ("outlier", "regression", "failure", "silence")},
     "odd": "odd_hardware",
@@ -68,12 +71,13 @@ class Series:
 
     def __init__(self, host: str, setup: Setup, label: str, points: Sequence[Point]) -> None:
         self.host, self.setup, self.label = host, setup, label
-        self.newest = points[-1]
+        self._points, self.newest = points, points[-1]
         self.figures = self.newest.figures
         self.measured = [each for each in points if each.value]
         self.unit, self.sign = self.newest.scale.unit, 1 if self.newest.scale.better == "higher" else -1
+        self._offset = _NOISE_OFFSET if self.newest.scale.probe == NOISE else 0
         # Logarithms, turned so that a lower level is always the worse one.
-        self.levels = [self.sign * math.log(each.value) for each in self.measured]
+        self.levels = [self.sign * math.log(each.value + self._offset) for each in self.measured]
         # A later run of the same case, which found no GPU to measure into.
         self.fallback: Point | None = None
 
@@ -81,7 +85,18 @@ class Series:
     def best_level(self) -> float | None:
         """That of the better end of the newest interval."""
         end = self.figures.high if self.sign > 0 else self.figures.low
-        return self.sign * math.log(max(end, self.newest.value / 1e6)) if end is not None else None
+        return self.sign * math.log(max(end, self.newest.value / 1e6) + self._offset) if end is not None else None
+
+    def undisturbed(self) -> "Series | None":
+        """What may be judged: a disturbed run says nothing of its host."""
+        points = [each for each in self._points if not each.conditions.disturbed_by]
+        if len(points) == len(self._points):
+            return self
+        if not points:
+            return None
+        series = Series(self.host, self.setup, self.label, points)
+        series.fallback = self.fallback
+        return series
 
     def runs_below(self, level: float) -> int:
         """How many in a row, up to the newest."""
@@ -111,7 +126,7 @@ class Series:
         return any(not self.dropped_at(place + 1, drop) for place in islice(other, 1))
 
     def finding(self, kind: str, than: Usual, since: Point, whose: str, suspects: list[Difference]) -> Finding:
-        value, usual = self.newest.value, math.exp(self.sign * than.level)
+        value, usual = self.newest.value, math.exp(self.sign * than.level) - self._offset
         side = "below" if self.sign > 0 else "above"
         what = f"{figure(value)} {self.unit}, {abs(1 - value / usual):.0%} {side} the {figure(usual)} of {whose}"
         usual = round(usual, 1) if usual >= 10 else float(f"{usual:.4g}")
@@ -128,6 +143,11 @@ def peer_groups(fleet: Fleet) -> dict[tuple[str, Setup], list[Series]]:
             series.fallback = next((other.newest for other in its if _fell_back(series.newest, other.newest)), None)
             groups.setdefault((host.group_with(series.newest.run.facts), series.setup), []).append(series)
     return groups
+
+
+def undisturbed(groups: Iterable[Sequence[Series]]) -> list[list[Series]]:
+    judged = (list(filter(None, map(Series.undisturbed, group))) for group in groups)
+    return list(filter(None, judged))
 
 
 def _fell_back(earlier: Point, later: Point) -> bool:

@@ -63,6 +63,8 @@ class Conditions(NamedTuple):
     reason: str | None
     # The folders and GPUs that worked side by side, if there were several.
     parts: tuple[str, ...]
+    # The kinds of disturbance that spoilt it.
+    disturbed_by: tuple[str, ...]
 
 
 class Figures(NamedTuple):
@@ -194,7 +196,8 @@ class _Reader:
         if len(parts) > 1:
             places = [(part["dir"], part["gpu"]) for part in parts]
             packed = array("d", [as_number(part["mib_per_s"]) or 0 for part in parts]).tobytes()
-        key = (*map(get, _DESCRIBING), str(get("chosen")), str(get("settings")), request.get("engine"), *places)
+        kinds = tuple(each["kind"] for each in get("disturbances") or ())
+        key = (*map(get, _DESCRIBING), str(get("chosen")), str(get("settings")), request.get("engine"), kinds, *places)
         value = as_number(get("mib_per_s" if storage else "value")) if row["status"] == "ok" else 0
         if not (conditions := self._conditions.get(key)) or (not value and row["status"] == "ok"):
             conditions = self._conditions[key] = self._conditions_of(Measurement.from_json(row), request, places)
@@ -221,7 +224,8 @@ class _Reader:
         scale = self._once(Scale(each.probe, each.unit, each.better, subject, each.setup))
         setup = self._once((*("auto" if name in open_ else storage.get(name) for name in ASKED), *scale))
         settings = tuple(map(storage.get, SETTINGS))
-        return Conditions(setup, settings, scale, each.status, each.reason, self._once(_part_names(places)))
+        kinds = tuple(found.kind for found in each.disturbances or () if each.is_disturbed)
+        return Conditions(setup, settings, scale, each.status, each.reason, self._once(_part_names(places)), kinds)
 
 
 def _part_names(places: Sequence[tuple[str, Any]]) -> tuple[str, ...]:
