@@ -13,7 +13,7 @@ from hostagent.health.peers import FEWEST
 
 from . import grouped
 from .analysis.causes import causes, counted
-from .analysis.findings import KINDS, Finding, find, peer_groups
+from .analysis.findings import KINDS, Finding, Series, find, peer_groups, undisturbed
 from .analysis.history import CURRENT_SECONDS, Fleet, HostHistory
 from .analysis.host_facts import hardware
 from .analysis.oddities import long_tails, odd_hardware, slow_parts
@@ -45,6 +45,7 @@ def as_result(point: Point) -> dict[str, Any]:
         "started": point.run.started,
         "status": point.conditions.status,
         "reason": point.conditions.reason,
+        "disturbed_by": list(point.conditions.disturbed_by),
         "mib_per_s": speed(point.value, point.scale.unit),
         "value": point.value or None,
         **point.scale._asdict(),
@@ -68,13 +69,13 @@ class FleetReport:
         odd = list(odd_hardware(self.hosts, self.verdicts))
         fleet.label_setups()
         self.groups = peer_groups(fleet)
-        groups = list(self.groups.values())
+        groups = undisturbed(self.groups.values())
         measured = [*find(groups), *slow_parts(groups), *(each for group in groups for each in long_tails(group))]
         self.findings = [*standing_findings(fleet), *sorted(measured, key=lambda each: -each.share_lost), *odd]
         self.drained = drained_workers(fleet)
         self.causes = causes(self.findings, self.verdicts, self.drained)
         self.flagged = grouped((finding.host, finding) for finding in self.findings)
-        self.states = self._states()
+        self.states = self._states(groups)
         self.skipped = [{key: self.sourced(text) for key, text in each.items()} for each in fleet.skipped]
         self.skipped += view.skipped if view else []
 
@@ -82,10 +83,10 @@ class FleetReport:
         """With each file named as the user knows it."""
         return self.view.sourced(text) if self.view else text
 
-    def _states(self) -> dict[str, str]:
+    def _states(self, judged: list[list[Series]]) -> dict[str, str]:
         """Of every host, with results or without, by name."""
         compared: set[str] = set()
-        for group in self.groups.values():
+        for group in judged:
             if len(working := [series for series in group if series.newest.value]) >= FEWEST:
                 # The middle one, because one host's clock may be wrong.
                 now = sorted(series.newest.run.time for series in working)[len(working) // 2]
@@ -107,7 +108,10 @@ class FleetReport:
 
     def figure_text(self, host: HostHistory, setup: Setup) -> str:
         newest = host.series[setup][-1]
-        return "* " * bool(self.flags(host.name, setup)) + (figure(newest.value or None) or newest.conditions.status)
+        text = figure(newest.value or None) or newest.conditions.status
+        if newest.conditions.disturbed_by:
+            text += " (disturbed)"
+        return "* " * bool(self.flags(host.name, setup)) + text
 
     def chosen(self, selectors: str) -> list[str]:
         """Names, ranges and globs, a state, or `all`."""
