@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -92,20 +92,20 @@ class BenchmarkTuning(Role):
         return ""
 
     def changes(self, host: Host) -> Iterator[Change | Role]:
-        knobs, settings = list(self._knobs()), list(self._settings())
+        knobs = list(self._knobs())
         if kernel.is_borrowed():
             host.note("this host has no kernel of its own, so the settings were saved but not made")
         else:
             for knob in knobs:
                 yield from _turn(host, knob)
-            for setting in settings:
+            for setting in self._settings():
                 yield from setting.changes(host)
         if self.reserved_huge_pages is not None:
             yield Sysctl(values={"vm.nr_hugepages": self.reserved_huge_pages})
         if (self.reserved_cpus or self.interrupt_cpus) and host.which("irqbalance"):
             yield Service(name="irqbalance", enabled=False, state="stopped")
         yield from self._timers(host)
-        yield File(path=_SCRIPT, content=_boot_script(knobs, settings), owner="0", mode=0o644)
+        yield File(path=_SCRIPT, content=_boot_script(knobs, self._settings()), owner="0", mode=0o644)
         yield File(path=f"/etc/systemd/system/{_UNIT}", content=_UNIT_TEXT, owner="0", mode=0o644)
         yield Service(name=_UNIT, enabled=True)
 
@@ -186,7 +186,7 @@ def _write(knob: _Knob, values: dict[Path, str]) -> None:
             raise Failure(f"the kernel refused to set {knob.name} to {knob.wanted}: {reason}.", fix)
 
 
-def _boot_script(knobs: list[_Knob], settings: list[isolation.Setting]) -> str:
+def _boot_script(knobs: list[_Knob], settings: Iterable[isolation.Setting]) -> str:
     head = (
         "# Written by hostagent's `benchmark_tuning` role. A control that this host lacks is skipped.\n"
         f"{_FORMAT}\n"

@@ -38,11 +38,11 @@ _FILES = {
 
 
 class Guest(TestHost):
-    def __init__(self):
+    def __init__(self, cpus=2):
         if not shutil.which("qemu-system-x86_64"):
             raise CannotBoot("a guest needs QEMU.", "Install qemu-system-x86.")
         super().__init__(base_image("bookworm", PACKAGES))
-        self.attached = list(DISKS)
+        self.attached, self._cpus = list(DISKS), cpus
 
     def create(self):
         super().create()
@@ -66,7 +66,7 @@ class Guest(TestHost):
     def boot(self):
         (kernel,), (initrd,) = self._image.glob("boot/vmlinuz-*"), self._image.glob("boot/initrd.img-*")
         qemu = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", "1024"]
-        qemu += ["-smp", "2,threads=2", "-display", "none", "-nodefaults", "-serial", f"file:{self.folder}/console"]
+        qemu += ["-smp", f"{self._cpus},threads=2", "-display", "none", "-nodefaults", "-serial", f"file:{self.folder}/console"]
         qemu += [
             "-kernel",
             kernel,

@@ -14,7 +14,7 @@ _HEADINGS = (
     *("host", "started", "kind", *SETTINGS, "status", "reason", "mib_per_s", "ci95_low", "ci95_high", "iops"),
     *(f"latency_{name}_us" for name in PERCENTILES),
     *("flags", "kernel", "gpu_name", "gpu_driver", "pcie_width", "disk", "disk_firmware", "result_file"),
-    *("value", *Scale._fields),
+    *("value", *Scale._fields, "disturbed_by"),
 )
 
 
@@ -47,4 +47,4 @@ def _facts(facts: HostFacts) -> str:
 
 @lru_cache(maxsize=4096)
 def _conditions(each: Conditions) -> tuple[str, str]:
-    return csv_cells([*each.settings, each.status, each.reason]), csv_cells(each.scale)
+    return csv_cells([*each.settings, each.status, each.reason]), csv_cells([*each.scale, " ".join(each.disturbed_by)])
