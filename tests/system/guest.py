@@ -66,7 +66,15 @@ class Guest(TestHost):
     def boot(self):
         (kernel,), (initrd,) = self._image.glob("boot/vmlinuz-*"), self._image.glob("boot/initrd.img-*")
         qemu = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", "1024"]
-        qemu += ["-smp", f"{self._cpus},threads=2", "-display", "none", "-nodefaults", "-serial", f"file:{self.folder}/console"]
+        qemu += [
+            "-smp",
+            f"{self._cpus},threads=2",
+            "-display",
+            "none",
+            "-nodefaults",
+            "-serial",
+            f"file:{self.folder}/console",
+        ]
         qemu += [
             "-kernel",
             kernel,

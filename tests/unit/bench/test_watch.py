@@ -49,7 +49,10 @@ CASES = {
     "another's reads": (seen(**READER, read=9500 * MIB), ["io"]),
     "another's writes": (seen(**READER, read=9000 * MIB, written=500 * MIB), ["io"]),
     "a busy disk that it hardly uses": (seen(own_read=MIB, read=9000 * MIB, disks_busy=10), []),
-    "its own journal": (seen(own_cpu=1, own_written=40 * MIB, own_write_calls=1e4, written=300 * MIB, disks_busy=9), []),
+    "its own journal": (
+        seen(own_cpu=1, own_written=40 * MIB, own_write_calls=1e4, written=300 * MIB, disks_busy=9),
+        [],
+    ),
     "a stall for memory": (seen(memory_stall=0.5), ["memory"]),
     "its cache was pushed out": (seen(**READER, read=9000 * MIB, refaulted=9000 * MIB), ["memory"]),
     "a quota": (seen(own_cpu=5, own_waited=5, over_quota=5), ["throttle"]),
@@ -64,7 +67,9 @@ def test_only_what_cost_the_run_time_is_a_disturbance(name):
 
 
 def test_the_culprit_is_named():
-    assert judge(seen(busy=10, own_waited=3.1, others=[HOG])) == [Disturbance("cpu", "stress (pid 412) took 31% of CPU 0")]
+    assert judge(seen(busy=10, own_waited=3.1, others=[HOG])) == [
+        Disturbance("cpu", "stress (pid 412) took 31% of CPU 0")
+    ]
 
 
 @pytest.mark.parametrize(

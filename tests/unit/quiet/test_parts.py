@@ -42,7 +42,9 @@ def test_a_bad_list_of_cpus_is_refused(text):
     ],
 )
 def test_the_command_gets_cores_of_its_own_and_the_first_core_last(count, allowed, reserved, chosen):
-    found = choose(count, cpus.parse_list(allowed), cpus.parse_list(reserved), lambda it: frozenset({it % 4, it % 4 + 4}))
+    found = choose(
+        count, cpus.parse_list(allowed), cpus.parse_list(reserved), lambda it: frozenset({it % 4, it % 4 + 4})
+    )
     assert cpus.as_list(found) == chosen
 
 
