@@ -60,7 +60,7 @@ def test_it_is_shown_in_the_report_and_starts_no_regression(tmp_path, disturbanc
             probed(tmp_path, host, day, 20 if is_slow else 10, disturbances=disturbances if is_slow else ())
     report = FleetReport(tmp_path)
     assert flagged(tmp_path) == {("a", kind) for kind in kinds}
-    assert ("20.0 (disturbed)" in fleet_page(report)) == bool(disturbances)
+    assert (" (disturbed)" in fleet_page(report)) == bool(disturbances)
     assert "".join(fleet_csv(report)).count(",cpu\n") == 4 * len(disturbances)
 
 

@@ -71,7 +71,7 @@ def test_a_step_that_fails_holds_up_no_other(tmp_path):
     journal = Journal(tmp_path / "journal.json")
     journal.note(Step(Action.WRITE, str(knob), "1"), Step(Action.REMOVE_GROUP, str(tmp_path / "full")))
     journal.note(Step(Action.WRITE, str(tmp_path / "gone"), "1"))
-    with pytest.raises(Failure, match="not everything could be put back: .*full"):
+    with pytest.raises(Failure, match=r"not everything could be put back: .*full"):
         Journal(tmp_path / "journal.json").undo()
     assert knob.read_text() == "1\n" and sorted(path.name for path in tmp_path.iterdir()) == ["full", "knob"]
 
