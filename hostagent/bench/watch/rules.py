@@ -16,6 +16,7 @@ from .tasks import Other, OwnUse
 
 # Of the run's time. It lies well under 5%, so that a run which lost that much is not missed.
 _LEAST_SHARE = 0.03
+_LEAST_SHARE_TO_NAME = 0.015
 # Bytes understate what a few small or synchronous requests cost a stream of large ones.
 _LEAST_SHARE_OF_DISK, _LEAST_BYTES = 0.01, 1 << 20
 # A modest disk's speed, to turn bytes into the time that they may have taken.
@@ -72,7 +73,7 @@ def _cpu(seen: Observed) -> Iterator[Disturbance]:
 def _who_took(seen: Observed, taken: float) -> str:
     suspects = [each for each in seen.others if each.last_cpu in seen.cpus and not each.is_kernel]
     worst = max(suspects, key=lambda each: each.cpu, default=None)
-    if not worst or worst.cpu < taken / len(seen.cpus) / 10:
+    if not worst or worst.cpu < _LEAST_SHARE_TO_NAME * seen.machine.seconds:
         return f"other processes took {seen.share_of_cpus(taken)}"
     detail = f"{worst} took {seen.share(min(worst.cpu, taken))} of CPU {worst.last_cpu}"
     if worst.cpu < taken / 2:

@@ -57,13 +57,21 @@ def _threads(pid: int) -> list[str]:
     return []
 
 
+def _children(threads: list[str]) -> set[int]:
+    return {int(child) for thread in threads for child in read_line(f"{thread}/children").split()}
+
+
+# After `hog & exec hostagent ...` the hog is a child of this process, and yet no part of the run.
+_INHERITED = _children(_threads(os.getpid()))
+
+
 def family() -> dict[int, list[str]]:
     """This process and its descendants, each with its threads' folders."""
     found, left = {}, [os.getpid()]
     while left:
         pid = left.pop()
         found[pid] = _threads(pid)
-        left += [int(child) for thread in found[pid] for child in read_line(f"{thread}/children").split()]
+        left += _children(found[pid]) - _INHERITED
     return found
 
 

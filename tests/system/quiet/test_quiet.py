@@ -40,10 +40,11 @@ def test_input_output_and_the_exit_code_pass_through_and_a_container_is_not_shie
 def test_a_hog_gives_exit_code_2_and_is_named_to_a_user_who_is_not_root(host):
     script = """
         for cpu in $(seq 0 $(($(nproc) - 1))); do taskset -c $cpu sha1sum /dev/zero >/dev/null 2>&1 & done
-        trap 'kill $(jobs -p)' EXIT
-        hostagent quiet --json --cpus 1 --run 'timeout 1 md5sum /dev/zero; true'
+        jobs -p >/tmp/hogs
+        exec hostagent quiet --json --cpus 1 --run 'timeout 2 md5sum /dev/zero; true'
     """
     run = host.attempt(script, "ci")
+    host.sh("kill $(cat /tmp/hogs)")
     details = {each["kind"]: each["detail"] for each in run.json["disturbances"]}
     assert run.code == 2 and "sha1sum (pid" in details["cpu"] and "takes root" in run.stderr
 

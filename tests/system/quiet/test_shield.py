@@ -34,7 +34,7 @@ def guest():
         guest = Guest(cpus=4)
     except CannotBoot as reason:
         pytest.skip(str(reason))
-    guest.attached = ["data"]
+    guest.attached = []  # with an NVMe disk, `health` would want the network
     with guest:
         guest.provision(gate_step())
         guest.sh("systemctl start fstrim.timer; systemd-run taskset -c 3 sleep infinity")
