@@ -159,7 +159,8 @@ class Health(Role):
         return File(path=str(news.RECEIVER), content=json.dumps(kept) + "\n", owner="0", mode=0o600)
 
     def _software(self, host: Host, settings: Settings) -> Iterator[Change | Role | Watched]:
-        if any(Path("/dev").glob("nvme[0-9]")) and not host.which("smartctl"):
+        may_have_nvme = host.baking or any(Path("/dev").glob("nvme[0-9]"))
+        if may_have_nvme and not host.which("smartctl"):
             yield Packages(optional=("nvme-cli",))
         if settings.measures:
             yield tools_to_measure()

@@ -70,6 +70,7 @@ def baked(request, master):
     with booting(request.config) as boot:
         host = boot(packages=PACKAGES)
         host.sh(f"{RUNNER_PACKAGE}\ntouch /etc/cloud/cloud-init.disabled")
+        host.sh("ln -s /bin/true /usr/bin/smartctl")  # which spares `health` the wait for apt
         before = host.sh("cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub").splitlines()
         config = host.config(configuration(master.address))
         run = hostagent(

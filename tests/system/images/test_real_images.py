@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 UNIT = "[Service]\nExecStart=/bin/sh -c 'cat /etc/token >>/srv/started; exec sleep infinity'\n"
 CONFIG = (
     '[secrets]\ntoken = "host-cmd:uname -n | rev"\n'
-    + step("health", schedule="", ignore=["file_systems"], timeout=120)
+    + step("health", schedule="", ignore=["file_systems", "nvme"], timeout=120)
     + step("file", path="/etc/token", content="{{ secrets.token }}")
     + step("file", path="/etc/systemd/system/runner.service", content=f"{UNIT}[Install]\nWantedBy=multi-user.target\n")
     + step("worker", name="runner", unit="runner.service", drain_signal="SIGTERM")
@@ -92,6 +92,7 @@ def test_a_baked_disk_boots_as_a_new_machine_with_its_own_disks(guest):
     identity = (
         "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub; uname -n; sha256sum </var/lib/systemd/random-seed"
     )
+    guest.sh("ln -s /bin/true /usr/bin/smartctl")  # or `health` would want nvme-cli, and there is no network
     before = guest.sh(identity).splitlines()
     # Nobody can log in to a sealed machine.
     sealed = "test -L /etc/systemd/system/multi-user.target.wants/hostagent-host-keys.service"
