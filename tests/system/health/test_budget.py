@@ -96,4 +96,4 @@ def test_max_drained_holds_for_runners_and_a_store_that_is_damaged_starts_no_reb
     )
     first.sh("touch /broken; systemctl start hostagent-health; (sleep 1; systemctl poweroff) >/dev/null 2>&1 &")
     eventually(lambda: is_down(first))
-    assert join.fleet()["hosts"] == [] and '"drain"' not in budget.read_text()
+    assert [host["host"] for host in join.fleet()["hosts"]] == ["bot-2"] and '"drain"' not in budget.read_text()
