@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from kit import cli
+from kit import cli, releases
 from kit.buildbot_master import Master
 from kit.cloud_rig import instance
-from tests import releases
 
 from .health.rig import check, gate_step, install_runners
 from .test_main_job import RESULTS

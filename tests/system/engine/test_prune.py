@@ -5,10 +5,9 @@ import re
 import pytest
 
 from hostagent.testing import step
-from kit import cli
+from kit import cli, releases
 from kit.buildbot_master import Master
 from kit.cloud_rig import instance
-from tests import releases
 
 UNIT = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
 KEPT = step("directory", path="/srv/kept") + step("user", name="left", state="absent")
