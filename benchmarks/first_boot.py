@@ -105,7 +105,7 @@ class Rig:
         before, booting, began = attachments(), threading.Thread(target=host.boot), time.perf_counter()
         booting.start()
         while attachments() == before:
-            if time.perf_counter() > began + 600:
+            if time.perf_counter() > began + 300:
                 raise SystemExit(f"the worker never attached:\n{self._log.read_text()[-2000:]}")
             time.sleep(0.02)
         seconds = time.perf_counter() - began

@@ -72,6 +72,7 @@ class ScratchDisk(Role):
     def changes(self, host: Host) -> Iterator[Change | Role]:
         if host.baking:
             yield Packages(install=("mdadm", self._formatter))
+            yield from step_at_boot.installing_code()
         host.leave_for_first_boot("each host has its own disks")
         is_borrowed = kernel.is_borrowed()
         ours, blank = ({}, []) if is_borrowed else self._survey(host)
