@@ -22,7 +22,7 @@ from hostagent.agent.views.status import show_status
 from hostagent.base.terminal import Terminal
 from hostagent.bench import request, results, service_run
 from hostagent.controller.report.terminal.hosts import show_facts
-from hostagent.health import settings
+from hostagent.health import cleanup, news, notify, settings
 from hostagent.health.finding import Code, Finding
 from hostagent.health.gate import record
 from hostagent.health.gate.status import last_verdict
@@ -105,7 +105,7 @@ def test_the_gates_formats_1(mocker, tmp_path):
     mocker.patch.object(runner, "FOLDER", tmp_path)
     kept, asked, written = record.load(), settings.Settings.installed(), json.loads(record.FILE.read_text())
     with_codes = written["health"] | {"checks": [each | {"code": each["name"]} for each in written["health"]["checks"]]}
-    assert kept.last_check.as_json() == with_codes and kept.episodes == written["outings"]
+    assert kept.last_check.as_json() == with_codes and kept.drains == written["outings"]
     assert [each.name for each in last_verdict(kept, asked).faults] == list(asked.commands) == ["scratch"]
     assert asked.expect == {"mounts": ["/"]}
     assert [(each.name, each.unit) for each in runner.Runner.find()] == [("gitlab", "gitlab.service")]
@@ -148,3 +148,13 @@ def test_the_gates_record_opens_with_unknown_keys_and_is_saved_whole(mocker, tmp
     assert record.load() == state
     record.FILE.write_text('{"schema": 1, "faults": [{"name": 1}]}')
     assert record.is_damaged() and not record.load().is_checked
+
+
+def test_the_repairs_formats_1(monkeypatch):
+    written = json.loads((SAMPLES / "health-record-repairs-1.json").read_text())
+    state = record._state(written)
+    assert json.loads(json.dumps(record._document(state)))["repairs"].items() >= written["repairs"].items()
+    assert [each.remedy for each in state.attempts] == ["remedies.disk", "reboot"] and state.slots and state.outbox
+    assert cleanup.read(SAMPLES / "cleanup-1.json").keep == ["git-mirror"]
+    monkeypatch.setattr(news, "RECEIVER", SAMPLES / "notify-1.json")
+    assert notify.Receiver.installed() == notify.Receiver("https://chat.example/hooks/1", None)

@@ -303,7 +303,7 @@ def phase_of(state: State, seen: Observation) -> Phase:
         return Phase.DRAINING
     if slots.works_on_unfit(state, seen) and not state.placed:
         return Phase.WAITING
-    if held or (state.holds and not seen.workers):
+    if held or (state.holds and not seen.workers) or (state.is_checked and seen.has_yet_to_resume(state.drained)):
         return Phase.DRAINED
     if repairs.uncured(state):
         return Phase.REPAIRING

@@ -1,5 +1,6 @@
 """The host, as the gate sees it at one moment."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from hostagent.base.word import Word
@@ -63,6 +64,11 @@ class Observation:
     @property
     def is_idle(self) -> bool:
         return all(worker.busy is False for worker in self.workers)
+
+    def has_yet_to_resume(self, drained: Collection[str]) -> bool:
+        """Whether a worker that hostagent drained is still out, or may be."""
+        unknown = {worker.name for worker in self.workers if worker.state is WorkerState.UNKNOWN}
+        return any(worker.reason is not None for worker in self.workers) or not unknown.isdisjoint(drained)
 
     @property
     def date(self) -> str:

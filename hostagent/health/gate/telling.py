@@ -24,13 +24,13 @@ def follow(state: State, seen: Observation) -> None:
     if episode and state.is_quarantined:
         episode.outcome = Outcome.QUARANTINED
         _tell(state, seen, News.QUARANTINED, reason_of(state.all_faults[-1:]) + "; " + reason_of(state.faults))
-    if episode and not reason:
+    if episode and not reason and not seen.has_yet_to_resume(state.drained):
         _end(episode, state, seen)
     if is_over_budget:
         slot = state.slots.get(Limit.MAX_DRAINED)
         why = slot.refusal if slot else "`max_drained` is reached"
         _tell(state, seen, News.OVER_BUDGET, f"{reason_of(state.all_faults)}; {why}")
-    elif not reason:
+    elif not state.open_episode:
         state.told.clear()
 
 

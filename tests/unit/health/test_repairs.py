@@ -141,3 +141,11 @@ def test_folders_that_are_never_cleaned(path):
 @pytest.mark.parametrize("path", ["/b", "/tmp", "/var/tmp", "/dev/shm", "/home/ci/work", "/var/lib/buildkite/builds"])
 def test_folders_that_may_be_cleaned(path):
     assert cleanup.check_path(path) is None
+
+
+def test_a_host_has_not_returned_while_its_worker_could_not_be_resumed(host):
+    host.policy = replace(host.policy, ladder=lambda _: [], has_store=False)
+    host.check(GPU_LOST)
+    host.handle(events.Checked((FINE,)), dies_after=0)
+    assert host.state.phase is Phase.DRAINED and told(host) == ["drained"]
+    assert host.check(FINE) is Phase.IN_SERVICE and told(host) == ["drained", "returned"]
