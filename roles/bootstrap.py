@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from hostagent import Bundled, Change, Failure, Host, Missing, Role, Watched
-from hostagent.agent.engine.bootstrap_copy import BootstrapCopy, keeping_this_run
+from hostagent.agent.engine.bootstrap_copy import BootstrapCopy, Terms, keeping_this_run
 from hostagent.base.store import SIGNERS
 from hostagent.health.holds import AT_BOOT
 from hostagent.system.signers import allowed_signers, is_key
 
 from ._support.files import urls
+from ._support.fleet import fleet_file
 from ._support.units import systemd
 from ._support.units.own_units import on_schedule, unit_file, without_unit
 from .absent import Absent
@@ -38,6 +39,10 @@ class Bootstrap(Role):
     none older than it has had. Left as they are if omitted; `[]` takes them away."""
     spread: int = 300
     """Each host's timer is late by its own fixed part of this many seconds. Keep it below the schedule's period."""
+    soak: int = Terms.soak
+    """Seconds that the host must stay fit on a new bundle, or it goes back. See [Rollouts](rollouts.md)."""
+    max_fail: int = Terms.max_fail
+    """With a `[fleet]` store: a rollout halts once more hosts than this have failed."""
     enabled: bool = True
     """False takes the units and the kept configuration off the host."""
 
@@ -45,8 +50,9 @@ class Bootstrap(Role):
         systemd.escape(self.schedule)
         if self.url:
             urls.check(self.url)
-        if self.spread < 0:
-            raise Failure("`spread` is below 0.", "Give a number of seconds.")
+        for name, number in ("spread", self.spread), ("soak", self.soak), ("max_fail", self.max_fail):
+            if number < 0:
+                raise Failure(f"`{name}` is below 0.", "Give 0 or more.")
         self._allowed_signers()
 
     def _allowed_signers(self) -> str:
@@ -77,7 +83,8 @@ class Bootstrap(Role):
             yield File(path=SIGNERS, content=self._allowed_signers(), owner="0", mode=0o644)
         elif self.signers is not None:
             yield Absent(path=SIGNERS)
-        yield from keeping_this_run(host, url)
+        yield from fleet_file(host)
+        yield from keeping_this_run(host, url, Terms(self.soak, self.max_fail))
         start = f"{copy.current}/code/hostagent/boot/start.py"
         python = sys.executable, "-I", "-S", "-X", "utf8"
         mend = systemd.command_line([*python, str(copy.spare)])

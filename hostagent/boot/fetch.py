@@ -26,20 +26,29 @@ Vet = Callable[[str, IO[bytes], Mapping[str, Any]], None]
 
 
 def fetch(url: str, vet: Vet, store: str = BUNDLES) -> tuple[str, dict[str, Any]]:
-    """The folder of the unpacked bundle, and its label. Nothing is unpacked before `vet` has passed it."""
+    """The folder of the unpacked bundle, and what to tell it of itself."""
     os.makedirs(store, mode=0o700, exist_ok=True)
     with tempfile.TemporaryFile(dir=store) as file:
-        retry(lambda: _download(url, file), 5, outcome.say)
-        label = _take_label(file)
-        try:
-            vet(public_form(url), file, label)
-            with zipfile.ZipFile(file) as archive:
-                archive.getinfo("recipe.json"), archive.getinfo(_START)
-                return install(archive.extractall, store), label
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError):
-            raise Failure(
-                f"{public_form(url)} is not a whole bundle.", "Upload what `hostagent bundle` writes."
-            ) from None
+        label = download(url, file)
+        bundle = unpack(public_form(url), file, label, vet, store)
+        return bundle, {"commit": label.get("commit"), "signed": label.get("signed"), "checksum": checksum_of(file)}
+
+
+def download(url: str, file: IO[bytes]) -> dict[str, Any]:
+    """Gives the label, and leaves the archive without it."""
+    retry(lambda: _download(url, file), 5, outcome.say)
+    return _take_label(file)
+
+
+def unpack(name: str, file: IO[bytes], label: Mapping[str, Any], vet: Vet, store: str = BUNDLES) -> str:
+    """Nothing is unpacked before `vet` has passed it."""
+    try:
+        vet(name, file, label)
+        with zipfile.ZipFile(file) as archive:
+            archive.getinfo("recipe.json"), archive.getinfo(_START)
+            return install(archive.extractall, store)
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError):
+        raise Failure(f"{name} is not a whole bundle.", "Upload what `hostagent bundle` writes.") from None
 
 
 def _download(url: str, file: IO[bytes]) -> None:
@@ -66,8 +75,8 @@ def _take_label(file: IO[bytes]) -> dict[str, Any]:
 
 def run_newest(url: str, request: Mapping[str, Any], vet: Vet, store: str = BUNDLES) -> tuple[int, str]:
     """The exit code and the bundle. Raises if it did not get as far as to report an outcome."""
-    bundle, label = fetch(url, vet, store)
-    code = hand_over(bundle, {**request, "commit": label.get("commit")})
+    bundle, about = fetch(url, vet, store)
+    code = hand_over(bundle, {**request, **about})
     if code > 0 and code != outcome.REPORTED:
         raise Failure(f"the newest bundle could not start (exit code {code}); the run's log says why.")
     return code, bundle
@@ -93,7 +102,7 @@ def main(request: Mapping[str, Any], _: str) -> int:
 
     try:
         bundle = next(filter(is_intact, (f"{BUNDLES}/{name}" for name in request["pins"].values())), None)
-        bundle, label = (bundle, {}) if bundle else fetch(request["url"], vet)
+        bundle, about = (bundle, {}) if bundle else fetch(request["url"], vet)
     except Exception as error:
         return outcome.fail_early(request, explain(error))
-    return hand_over(bundle, {**request, "commit": label.get("commit")})
+    return hand_over(bundle, {**request, **about})

@@ -11,11 +11,12 @@ from hostagent.system import seal, stored
 from hostagent.system.lock import run_lock
 
 from . import outcome, unattended
+from .applying import Request, own_config
 
 _BY = "the first boot"
 
 
-def main(_: unattended.Request, bundle: str) -> int:
+def main(_: Request, bundle: str) -> int:
     request: dict[str, object] = {"by": _BY}
     try:
         with run_lock(STATE, _BY, outcome.say, lambda: False):
@@ -30,10 +31,8 @@ def main(_: unattended.Request, bundle: str) -> int:
     return unattended.main(request, bundle)
 
 
-def _keep_own_config(request: unattended.Request, bundle: Path) -> None:
+def _keep_own_config(request: Request, bundle: Path) -> None:
     """A host that pulls falls back on what is kept, and the image's copy knows nothing of this host."""
     copy = BootstrapCopy(STATE)
-    if (kept := copy.load()) and kept.url and not copy.last_pulled()[0]:
-        own = KeptConfig(unattended.own_config(request, bundle), kept.url)
-        if not copy.holds(own, bundle):
-            copy.keep(own, bundle)
+    if (kept := copy.load()) and kept.url and not copy.last_pulled().bundle:
+        copy.keep_in_place(own_config(request, bundle), bundle)

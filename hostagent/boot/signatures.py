@@ -11,6 +11,7 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import IO, Any
 
 from hostagent.base.errors import Failure
@@ -31,30 +32,43 @@ def vet(wanted: Mapping[str, Any], name: str, file: IO[bytes], label: Mapping[st
 
     `wanted` may have the host's `fleet`, when its startup script was `written`, and the `pins` of that script's files.
     """
-
-    def check_fleet() -> None:
-        fleet = json.loads(zipfile.ZipFile(file).read("recipe.json")).get("fleet")
-        if wanted.get("fleet") not in (None, fleet):
-            cause = f"{name} is refused: it is for the fleet {fleet or 'with no name'}, and this is {wanted['fleet']}."
-            raise Failure(cause, "Publish this fleet's own bundle there.")
-
     checksum = checksum_of(file)
     is_the_scripts = checksum[:32] in wanted.get("pins", ())
+    check_fleet = partial(_check_fleet, name, file, wanted.get("fleet"))
     verify(name, checksum, label, check_fleet, 0 if is_the_scripts else wanted.get("written", 0))
+
+
+def vet_earlier(name: str, file: IO[bytes], label: Mapping[str, Any], fleet: str | None, oldest: float) -> None:
+    """For a bundle from before the newest, which the host has seen and does not run."""
+    _check_signature(name, checksum_of(file), label)
+    _check_fleet(name, file, fleet)
+    if label["signed"] < oldest:
+        raise Failure(f"{name} is refused: it is older than what this host has had.", "Sign those files again.")
+
+
+def has_signers() -> bool:
+    return os.path.lexists(SIGNERS)
+
+
+def _check_fleet(name: str, file: IO[bytes], wanted: str | None) -> None:
+    fleet = json.loads(zipfile.ZipFile(file).read("recipe.json")).get("fleet")
+    if wanted not in (None, fleet):
+        cause = f"{name} is refused: it is for the fleet {fleet or 'with no name'}, and this is {wanted}."
+        raise Failure(cause, "Publish this fleet's own bundle there.")
 
 
 def verify(
     name: str, checksum: str, label: Mapping[str, Any], check_content: Callable[[], object] = bool, oldest: float = 0
 ) -> None:
     """No bundle signed before this one passes afterwards. `oldest` is for a host that has had none."""
-    if not os.path.lexists(SIGNERS):
+    if not has_signers():
         check_content()
         return
     _check_signature(name, checksum, label)
     check_content()
     if label["signed"] > time.time() + _CLOCK_SLACK:
         raise Failure(f"{name} is refused: it is dated in the future.", "Check this clock, and the signer's.")
-    newest, again = _newest(), "To go back to those files, sign them again."
+    newest, again = newest_date(), "To go back to those files, sign them again."
     if label["signed"] < newest:
         raise Failure(f"{name} is refused: it is older than a bundle that this host has had.", again)
     if not newest and label["signed"] < oldest:
@@ -87,7 +101,7 @@ def _ssh_keygen(message: bytes, *words: str) -> str:
     return "" if done.returncode else os.fsdecode(done.stdout)
 
 
-def _newest() -> float:
+def newest_date() -> float:
     try:
         with contextlib.suppress(FileNotFoundError), open(_NEWEST) as file:
             return float(json.load(file)["signed"])

@@ -65,6 +65,10 @@ class Rollout:
             return False
         return len(self.passed) >= CANARIES or (bool(self.passed) and self.state(now) is State.DONE)
 
+    def wants_a_witness(self, host: str) -> bool:
+        """Whether a host that has had the bundle from the start should soak it."""
+        return len(self.passed) < CANARIES and host not in self.passed and not self.is_halted
+
     def holds(self, owner: Owner) -> bool:
         return any(turn.owner == owner for turn in self.turns)
 

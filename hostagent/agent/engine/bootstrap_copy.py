@@ -2,16 +2,17 @@
 
 import os
 import shutil
+import sys
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hostagent.base import store
-from hostagent.system import stored
+from hostagent.system import commands, stored
 from hostagent.system.files import Files
 
 from .host import Host
@@ -23,9 +24,27 @@ _SPARE = "spare.zip"
 
 
 @dataclass(frozen=True)
+class Terms:
+    """On which a host tries a new bundle."""
+
+    soak: int = 600
+    max_fail: int = 1
+
+
+@dataclass(frozen=True)
+class Pulled:
+    """The bundle that the host runs, the digest of its configuration, and when it was signed."""
+
+    bundle: str = ""
+    digest: str | None = None
+    signed: float | None = None
+
+
+@dataclass(frozen=True)
 class KeptConfig:
     config: HostConfig
     url: str | None
+    terms: Terms = field(default_factory=Terms)
 
     def as_json(self) -> dict[str, Any]:
         config = replace(self.config, config=self.config.name, steps=portable(self.config.steps))
@@ -33,6 +52,8 @@ class KeptConfig:
             key: value for key, value in vars(config).items() if key not in ("given_secrets", "revision", *FLEET_FIELDS)
         }
         document = {"schema": SCHEMA, "url": self.url, "job": lasting, "digest": config.revision.get("digest")}
+        if self.terms != Terms():
+            document["terms"] = asdict(self.terms)
         return document | {key: value for key, value in vars(config).items() if key in FLEET_FIELDS and value}
 
 
@@ -43,25 +64,51 @@ class BootstrapCopy:
         self.folder = state / "bootstrap"
         self.current = self.folder / "current"
         self.spare = self.current / _SPARE
+        self.trial_record = state / "trial.json"
         self._pulled = state / "pulled.json"
+        # A second link, while the current copy is on trial.
+        self._last_good = self.folder / "last-good"
 
     def load(self) -> KeptConfig | None:
-        if not (document := stored.load(self.current / "kept.json", SCHEMA)):
+        return self._read(self.current)
+
+    def _read(self, copy: Path) -> KeptConfig | None:
+        if not (document := stored.load(copy / "kept.json", SCHEMA)):
             return None
         fleet: dict[str, Any] = {key: document.get(key) for key in FLEET_FIELDS}
         config = HostConfig(**document["job"], revision={"digest": document.get("digest")}, **fleet)
-        return KeptConfig(config, document["url"])
+        return KeptConfig(config, document["url"], Terms(**document.get("terms", {})))
 
-    def last_pulled(self) -> tuple[str, str | None]:
-        """The newest bundle that was pulled and applied, and the digest of its configuration."""
+    def kept_at(self) -> float:
+        return (self.current / "kept.json").stat().st_mtime
+
+    def last_pulled(self) -> Pulled:
         with suppress(stored.Damaged, KeyError):
             document = stored.load(self._pulled, SCHEMA) or {}
-            return document["bundle"], document["digest"]
-        return "", None
+            return Pulled(document["bundle"], document["digest"], document.get("signed"))
+        return Pulled()
 
-    def note_pulled(self, bundle: str, digest: str | None) -> None:
-        if self.last_pulled() != (bundle, digest):
-            stored.save(self._pulled, {"schema": SCHEMA, "bundle": bundle, "digest": digest}, 0o600)
+    def note_pulled(self, pulled: Pulled) -> None:
+        if not pulled.bundle:
+            self._pulled.unlink(missing_ok=True)
+        elif self.last_pulled() != pulled:
+            stored.save(self._pulled, {"schema": SCHEMA, **asdict(pulled)}, 0o600)
+
+    def last_good(self) -> HostConfig | None:
+        """Mended first, since no boot does that for it."""
+        if (spare := self._last_good / _SPARE).exists():
+            commands.run([sys.executable, "-I", "-S", str(spare)], check=False)
+        kept = self._read(self._last_good)
+        return kept.config if kept else None
+
+    def mark_last_good(self) -> None:
+        Files().link(str(self._last_good), os.readlink(self.current))
+
+    def choose_last_good(self) -> None:
+        self.choose(os.readlink(self._last_good))
+
+    def forget_last_good(self) -> None:
+        self._last_good.unlink(missing_ok=True)
 
     def chosen(self) -> str | None:
         return Files().link_target(str(self.current))
@@ -73,8 +120,17 @@ class BootstrapCopy:
         return (
             store.is_intact(os.path.realpath(self.current))
             and stored.load(self.current / "kept.json", SCHEMA) == kept.as_json()
-            and store.digest(store.files_in(f"{self.current}/code")) == store.digest(store.files_in(str(bundle)))
+            and self.has_code_of(bundle)
         )
+
+    def has_code_of(self, bundle: Path) -> bool:
+        return store.digest(store.files_in(f"{self.current}/code")) == store.digest(store.files_in(str(bundle)))
+
+    def keep_in_place(self, config: HostConfig, bundle: Path) -> None:
+        """With the address and the terms of what is kept now, until a `bootstrap` step gives its own."""
+        kept = self.load()
+        if kept and not self.holds(newest := replace(kept, config=config), bundle):
+            self.keep(newest, bundle)
 
     def keep(self, kept: KeptConfig, bundle: Path) -> None:
         def fill(folder: str) -> None:
@@ -87,15 +143,15 @@ class BootstrapCopy:
                 with open(path, "rb") as file:
                     os.fsync(file.fileno())
 
-        for in_use in self.current, bundle.parent:
+        for in_use in self.current, self._last_good, bundle.parent:
             if in_use.parent == self.folder and in_use.exists():
                 store.hold(str(in_use))
         self.choose(os.path.basename(store.install(fill, str(self.folder), kept=1)))
 
 
-def keeping_this_run(host: Host, url: str | None) -> Iterator[Change]:
+def keeping_this_run(host: Host, url: str | None, terms: Terms) -> Iterator[Change]:
     """For the `bootstrap` role."""
-    copy, kept, bundle = BootstrapCopy(host.state_folder), KeptConfig(host._run.config, url), host._run.bundle
+    copy, kept, bundle = BootstrapCopy(host.state_folder), KeptConfig(host._run.config, url, terms), host._run.bundle
     if not copy.holds(kept, bundle):
         yield Change("keep this configuration", partial(copy.keep, kept, bundle))
 

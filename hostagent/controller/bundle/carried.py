@@ -29,6 +29,7 @@ _ENTRIES = "hostagent/boot/start.py", "hostagent/agent/jobs/provision.py", "host
 # A script's own run never gets to these. Each is imported inside a function, so what only it imports stays out too.
 _NEVER_REACHED = (
     "hostagent/agent/jobs/_out_of_service.py",  # only a push has --drain
+    "hostagent/boot/pulled.py",  # a bundle that is pulled brings its own
 )
 # These are read or installed, and not imported.
 _COPIED = "hostagent/agent/engine/mend_copy.py", "hostagent/base/store.py"

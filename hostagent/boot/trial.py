@@ -1,0 +1,289 @@
+"""A host's trial of a new bundle: apply it, let it soak, and go back if it fails. Each step can be done twice."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from hostagent.agent.engine.bootstrap_copy import BootstrapCopy, Pulled, Terms
+from hostagent.agent.engine.host_config import HostConfig
+from hostagent.agent.engine.journal import last_run
+from hostagent.base.errors import Failure, headline
+from hostagent.base.paths import STATE
+from hostagent.base.sysfs import boot_id
+from hostagent.health import holds, notify
+from hostagent.health.gate import record as gate_record
+from hostagent.health.settings import Settings
+from hostagent.store.budget import Purpose
+from hostagent.store.fleet import Fleet
+from hostagent.store.turns import Pace, Turns
+from hostagent.store.waves import Result
+from hostagent.system import commands
+from hostagent.system.lock import run_lock
+
+from . import follow_up, outcome, soak
+from .applying import amend_last_run, apply
+from .fetch import hand_over
+from .trial_record import Offer, Record, Refusal, Report, Stage, Trial, Waiting, WayBack
+from .undo import Changes, Recorder, undo
+
+# In the environment of a run that is to apply what is kept. An earlier release's code pulls all the same.
+STAYING = "HOSTAGENT_STAYING"
+# One for each reboot that a `reboot` step may make, and the first.
+_MOST_STARTS = 6
+_MOST_REMEMBERED = 10
+_LEAST_SECONDS_TO_RETRY = 60
+_WITHOUT_A_GATE: dict[str, object] = {"phase": "in_service", "reason": None, "since": None, "health": None, "episodes": []}
+
+
+class Trials:
+    """For whoever holds the lock on pulling. The methods that apply something give an exit code."""
+
+    def __init__(self, by: str, code: Path) -> None:
+        self.by, self.code, self.copy = by, code, BootstrapCopy(STATE)
+        self.record = Record.load(self.copy.trial_record)
+
+    def save(self) -> None:
+        self.record.save(self.copy.trial_record)
+
+    @property
+    def terms(self) -> Terms:
+        kept = self.copy.load()
+        return kept.terms if kept else Terms()
+
+    def turns(self, offer: Offer, max_fail: int | None = None) -> Turns | None:
+        """None without a store."""
+        fleet, terms = Fleet.joined(offer.fleet), self.terms
+        pace = Pace(terms.max_fail if max_fail is None else max_fail, follow_up.seconds_between(terms.soak))
+        return Turns(fleet, offer.bundle, offer.source, pace) if fleet else None
+
+    def begin(self, offer: Offer, config: HostConfig) -> None:
+        """A bundle that was still soaking never became the last good one."""
+        earlier, kept = self.record.trial, self.copy.load()
+        if earlier:
+            self._report(earlier.offer, Result.NO_EVIDENCE)
+        if earlier and earlier.way_back:
+            trial = replace(earlier, offer=offer, stage=Stage.APPLYING, starts=0)
+        else:
+            # Before a boot's first run, a check could fail only for want of that run.
+            known = list(soak.troubles(check=gate_record.load().is_checked))
+            digest = kept.config.revision["digest"] if kept else None
+            way_back = WayBack(digest, self.copy.last_pulled(), Changes())
+            trial = Trial(offer, digest, way_back, known, not (known or holds.placed()), soak.units_at_work())
+            self.copy.mark_last_good()
+        trial.units_at_work = [unit for unit in trial.units_at_work if unit not in soak.units_stopped_by(config)]
+        self.record.trial = trial
+        if self.record.waiting and self.record.waiting.offer == offer:
+            self.record.waiting = None
+
+    def bear_witness(self, offer: Offer, config: HostConfig) -> None:
+        """Soak a bundle that the host has already."""
+        if not (soak.troubles(check=True) or holds.placed()):
+            trial = Trial(offer, config.revision["digest"], None, [], True, soak.units_at_work(), Stage.SOAKING)
+            self.record.trial = replace(trial, boot=boot_id(), since=time.monotonic())
+
+    def apply(self, config: HostConfig, pulled: Pulled | None = None, warning: str | None = None) -> int:
+        """The bundle that is on trial, whose code this is. It is kept first, so that it is what a boot starts."""
+        trial = self.record.trial
+        assert trial
+        if trial.stage is not Stage.SOAKING or trial.boot != boot_id():
+            trial.stage, trial.boot, trial.starts = Stage.APPLYING, boot_id(), trial.starts + 1
+        if trial.starts > _MOST_STARTS:
+            return self.go_back(f"the host or the run went down {_MOST_STARTS} times before it had soaked")
+        with self.no_other_run():
+            trial.digest = config.revision["digest"]
+            self.save()
+            self.copy.keep_in_place(config, self.code)
+            if pulled:
+                self.copy.note_pulled(pulled)
+        follow_up.start(self.code, self.terms.soak)
+        last_good = self.copy.last_good()
+        recorders = [Recorder(trial.way_back.changes, last_good, self.save)] if trial.way_back and last_good else []
+        ending = apply(config, self.by, self.code, warning, recorders)
+        if self.end_if_pushed_over():
+            return ending.code
+        if ending.is_cut_short:
+            trial.stage = Stage.CUT_SHORT
+            return ending.code
+        if ending.error:
+            trial.has_failed_step = True
+            return self.go_back(headline(ending.error))
+        if trial.stage is Stage.APPLYING:
+            trial.stage, trial.since = Stage.SOAKING, time.monotonic()
+            trial.units_at_work = sorted({*trial.units_at_work, *soak.units_at_work()})
+            self.save()
+        return self.judge(check=True)
+
+    def judge(self, *, check: bool) -> int:
+        trial = self.record.trial
+        assert trial
+        is_over = time.monotonic() - trial.since >= self.terms.soak
+        found = soak.troubles(trial.units_at_work, trial.since, check=check or is_over)
+        if new := [text for name, text in found.items() if name not in trial.known]:
+            return self.go_back("; ".join(new))
+        if is_over:
+            outcome.say(f"The bundle {trial.offer.bundle[:12]} has soaked, and is the last good one.")
+            self._end(Result.NO_EVIDENCE if found or holds.placed() else Result.PASSED)
+        return 0
+
+    def go_back(self, reason: str) -> int:
+        trial, max_fail = self.record.trial, self.terms.max_fail
+        assert trial
+        if not (trial.way_back and self.copy.last_good()):
+            self._end(Result.NO_EVIDENCE)
+            return outcome.REPORTED if trial.has_failed_step else 0
+        trial.stage, trial.reason = Stage.GOING_BACK, reason
+        self.save()
+        verdict = Result.FAILED if reason and trial.is_witness else Result.NO_EVIDENCE
+        if not trial.has_failed_step:  # the fleet need not wait for this host's jobs
+            self._report(trial.offer, verdict, reason, max_fail)
+            self._send()
+        warning = self._put_the_last_good_back(trial, trial.way_back)
+        if not warning:
+            self._end(Result.NO_EVIDENCE)
+            return 0
+        code = run_kept({"by": self.by, "warning": warning, "going_back": True})
+        error = (last_run(STATE) or {}).get("error") if code else None
+        if code and is_going_down():
+            return code
+        changes = trial.way_back.changes
+        soak.restart_workers(trial.units_at_work, only_the_dead=not changes.files)
+        if trial.is_witness and Settings.installed():
+            soak.lift_quarantine()
+        is_as_before = soak.troubles(trial.units_at_work, check=True).keys() <= set(trial.known)
+        if trial.has_failed_step and is_as_before and error and _role_in(error) == _role_in(reason):
+            self._try_again_later(trial.offer)
+        else:
+            if reason:
+                self.record.refused[trial.offer.bundle] = Refusal(warning, trial.is_witness)
+                self.record.refused = dict(list(self.record.refused.items())[-_MOST_REMEMBERED:])
+            self._end(verdict, max_fail)
+        return code
+
+    def _put_the_last_good_back(self, trial: Trial, way_back: WayBack) -> str | None:
+        """Gives the warning for its run. None if a push has come in between."""
+        with self.no_other_run():
+            kept = self.copy.load()
+            if not kept or self._is_pushed_over(trial):
+                return None
+            staying = undo(way_back.changes, kept.config, self.code)
+            self.copy.note_pulled(way_back.pulled)
+            self.copy.choose_last_good()
+        what = f"failed here: {trial.reason.rstrip('.')}" if trial.reason else "was withdrawn"
+        warning = f"{outcome.FELL_BACK}the bundle {trial.offer.bundle[:12]} {what}."
+        return f"{warning} Not undone: {'; '.join(staying)}." if staying else warning
+
+    def _try_again_later(self, offer: Offer) -> None:
+        """The host keeps its turn, so the rollout neither halts nor walks on."""
+        outcome.say("The last good bundle fails in the same way, so the new one is not to blame, and is tried again.")
+        pause = max(self.terms.soak, _LEAST_SECONDS_TO_RETRY)
+        self.stop_waiting()
+        self.record.trial, self.record.waiting = None, Waiting(offer, True, time.monotonic() + pause)
+        self.copy.forget_last_good()
+
+    def end_if_pushed_over(self) -> bool:
+        """A push is the newer word."""
+        if not (self.record.trial and self._is_pushed_over(self.record.trial)):
+            return False
+        self._end(Result.NO_EVIDENCE)
+        return True
+
+    def _is_pushed_over(self, trial: Trial) -> bool:
+        kept, expected = self.copy.load(), [trial.digest]
+        if trial.stage is Stage.GOING_BACK and trial.way_back:
+            expected.append(trial.way_back.digest)
+        return not kept or kept.config.revision["digest"] not in expected
+
+    def stop_waiting(self) -> None:
+        if self.record.waiting and self.record.waiting.has_turn:
+            self._report(self.record.waiting.offer, Result.NO_EVIDENCE)
+        self.record.waiting = None
+
+    def _end(self, result: Result, max_fail: int | None = None) -> None:
+        assert self.record.trial
+        self._report(self.record.trial.offer, result, self.record.trial.reason, max_fail)
+        self.record.trial = None
+        self.save()
+        self.copy.forget_last_good()
+
+    def _report(self, offer: Offer, result: Result, reason: str = "", max_fail: int | None = None) -> None:
+        if offer.fleet.store:
+            report = Report(offer, result, reason, self.terms.max_fail if max_fail is None else max_fail)
+            self.record.unsent = [*self.record.unsent, report][-_MOST_REMEMBERED:]
+
+    def renew_turn(self) -> None:
+        """It writes nothing on this host, so it needs no lock."""
+        trial, waiting = self.record.trial, self.record.waiting
+        offers = [waiting.offer] if waiting and waiting.has_turn else []
+        if trial and trial.stage in (Stage.APPLYING, Stage.SOAKING):
+            offers.append(trial.offer)
+        with store_may_fail():
+            for turns in filter(None, map(self.turns, offers)):
+                turns.renew()
+
+    def settle(self) -> bool:
+        """Bring the store up to date. Gives whether anything is left to follow up."""
+        self.save()
+        self._send()
+        self.renew_turn()
+        self.save()
+        return bool(self.record.trial or self.record.waiting or self.record.unsent)
+
+    def _send(self) -> None:
+        waiting = self.record.waiting
+        needs_slot = self.record.trial or (waiting and waiting.has_turn)
+        with store_may_fail():
+            for report in list(self.record.unsent):
+                if turns := self.turns(report.offer, report.max_fail):
+                    turns.report(report.result, report.reason)
+                    if not needs_slot:
+                        rest(turns)
+                self.record.unsent.remove(report)
+
+    def no_other_run(self) -> AbstractContextManager[None]:
+        return run_lock(STATE, self.by, outcome.say, lambda: False)
+
+
+def rest(turns: Turns) -> None:
+    """For a host that has no turn."""
+    turns.fleet.free_slot(Purpose.ROLLOUT)
+    if Settings.installed():
+        turns.tell_of_a_halt(partial(notify.queue, "rollout_halted"))
+    else:  # or a share of the hosts would not count this one
+        turns.fleet.publish(_WITHOUT_A_GATE)
+
+
+def run_kept(request: dict[str, object]) -> int:
+    """Apply what is kept, with its own code, and pull nothing."""
+    os.environ[STAYING] = "1"
+    try:
+        code = hand_over(str((BootstrapCopy(STATE).current / "code").resolve()), request | {"stay": True})
+    finally:
+        del os.environ[STAYING]
+    with suppress(OSError, ValueError, KeyError):
+        summary = last_run(STATE) or {}
+        if request.get("warning") and summary.get("warning", "").endswith("the run's log says why."):
+            amend_last_run(warning=request["warning"])  # an earlier release says that the newest could not start
+    return code
+
+
+def is_going_down() -> bool:
+    return commands.run(["systemctl", "is-system-running"], check=False).stdout.strip() == "stopping"
+
+
+@contextmanager
+def store_may_fail() -> Iterator[None]:
+    """Whatever was to be said is said at the next follow-up."""
+    try:
+        yield
+    except Failure as failure:
+        outcome.say(str(failure))
+
+
+def _role_in(error: str) -> str:
+    """An error starts with its step's id. The subject in that may differ, as a list of packages does."""
+    return error.partition(":")[0].partition(" ")[0]
