@@ -31,8 +31,9 @@ Request = Mapping[str, Any]
 class Ending:
     code: int
     error: str | None
-    # By a shutdown, or by a reboot that a step asked for. The next run does the rest.
-    is_cut_short: bool
+    # After either, the next run does the rest.
+    is_interrupted: bool
+    is_rebooting: bool
 
 
 def written_recipe(bundle: Path) -> dict[str, Any]:
@@ -71,7 +72,7 @@ def apply(
         outcome.say(error)  # the rest is a command's output, which is not for the whole project to read
     code = outcome.report(status, " ".join(filter(None, (detail, error and headline(error), warning))))
     signal.signal(signal.SIGTERM, before)
-    return Ending(code, error, stopping.is_set() or status == "rebooting")
+    return Ending(code, error, stopping.is_set(), status == "rebooting")
 
 
 def amend_last_run(**changes: Any) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hostagent.agent import recipe
-from hostagent.agent.engine.bootstrap_copy import BootstrapCopy, KeptConfig
+from hostagent.agent.engine.bootstrap_copy import BootstrapCopy
 from hostagent.agent.jobs._first_boot import MARK
 from hostagent.base.errors import explain
 from hostagent.base.paths import STATE

@@ -19,7 +19,7 @@ from hostagent.store.settings import DEFAULT_MAX_OUT, FleetSettings
 from hostagent.store.turns import Answer
 from hostagent.store.waves import Rollouts
 from hostagent.system import units
-from hostagent.system.lock import is_locked, run_lock
+from hostagent.system.lock import is_locked
 
 from . import follow_up, last_good, outcome, soak
 from .applying import Request, apply, own_config
@@ -107,12 +107,12 @@ def _go_on_waiting(trials: Trials, waiting: Waiting) -> None:
 def _ask(trials: Trials, waiting: Waiting) -> Answer:
     turns = trials.turns(waiting.offer)
     answer = turns.ask() if turns else Answer.GO
-    if waiting.has_turn and answer is not Answer.GO:
-        trials.stop_waiting()
-        trials.record.waiting = waiting
-    waiting.has_turn = answer is Answer.GO
-    if turns and not (waiting.has_turn or trials.record.trial):
-        rest(turns)
+    if answer is Answer.GO:
+        waiting.has_turn = True
+    else:
+        trials.give_turn_back(waiting)
+        if turns and not trials.record.trial:
+            rest(turns)
     return answer
 
 
@@ -146,7 +146,9 @@ class _Pull:
 
     def run(self) -> _Next:
         if self._record.trial and self._record.trial.stage is Stage.GOING_BACK:
-            self._trials.go_back(self._record.trial.reason)
+            code = self._trials.go_back(self._record.trial.reason)
+            if self._record.trial:  # it was cut off again
+                return code
         kept, pulled, name = self._copy.load(), self._copy.last_pulled(), self._bundle.name
         if kept and self._request.get("warning"):  # a startup script's last good bundle may since have failed
             return self._stay(self._request["warning"])
@@ -169,7 +171,7 @@ class _Pull:
         elif pulled.bundle == name or self._copy.has_code_of(self._bundle):
             return self._apply_untried(offer, config, rollouts)
         refusal = self._record.refused.get(name)
-        if refusal and (refusal.was_witness or soak.troubles(check=False)):
+        if refusal and (refusal.was_witness or not soak.is_fit_and_at_work(check=False)):
             return self._stay(refusal.reason)
         return self._in_its_turn(offer, config, rollouts)
 
@@ -228,7 +230,7 @@ class _Pull:
             self._copy.keep_in_place(config, self._bundle)
             self._copy.note_pulled(self._as_pulled(config))
         own, turns = rollouts and rollouts.find(offer.bundle, offer.source), self._trials.turns(offer)
-        if own and turns and own.wants_a_witness(turns.fleet.host) and not ending.is_cut_short:
+        if own and turns and own.wants_a_witness(turns.fleet.host) and not ending.is_rebooting:
             self._trials.bear_witness(offer, config)
         return 0
 

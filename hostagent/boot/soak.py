@@ -7,7 +7,7 @@ from hostagent.agent.engine.host_config import HostConfig
 from hostagent.agent.engine.step_ids import role_steps
 from hostagent.agent.jobs._workers import faults_now
 from hostagent.base.errors import Failure
-from hostagent.health import conditions
+from hostagent.health import conditions, holds
 from hostagent.health.finding import Code, reason_of
 from hostagent.health.gate import record
 from hostagent.health.gate.events import Resumed
@@ -48,6 +48,10 @@ def troubles(at_work: Collection[str] = (), since: float | None = None, *, check
 
     _workers().where(ask)
     return found
+
+
+def is_fit_and_at_work(*, check: bool) -> bool:
+    return not (troubles(check=check) or holds.placed())
 
 
 def units_at_work() -> list[str]:

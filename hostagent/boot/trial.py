@@ -1,7 +1,6 @@
 """A host's trial of a new bundle: apply it, let it soak, and go back if it fails. Each step can be done twice."""
 
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -37,7 +36,13 @@ STAYING = "HOSTAGENT_STAYING"
 _MOST_STARTS = 6
 _MOST_REMEMBERED = 10
 _LEAST_SECONDS_TO_RETRY = 60
-_WITHOUT_A_GATE: dict[str, object] = {"phase": "in_service", "reason": None, "since": None, "health": None, "episodes": []}
+_WITHOUT_A_GATE: dict[str, object] = {
+    "phase": "in_service",
+    "reason": None,
+    "since": None,
+    "health": None,
+    "episodes": [],
+}
 
 
 class Trials:
@@ -82,7 +87,7 @@ class Trials:
 
     def bear_witness(self, offer: Offer, config: HostConfig) -> None:
         """Soak a bundle that the host has already."""
-        if not (soak.troubles(check=True) or holds.placed()):
+        if soak.is_fit_and_at_work(check=True):
             trial = Trial(offer, config.revision["digest"], None, [], True, soak.units_at_work(), Stage.SOAKING)
             self.record.trial = replace(trial, boot=boot_id(), since=time.monotonic())
 
@@ -104,10 +109,9 @@ class Trials:
         last_good = self.copy.last_good()
         recorders = [Recorder(trial.way_back.changes, last_good, self.save)] if trial.way_back and last_good else []
         ending = apply(config, self.by, self.code, warning, recorders)
-        if self.end_if_pushed_over():
-            return ending.code
-        if ending.is_cut_short:
-            trial.stage = Stage.CUT_SHORT
+        if ending.is_rebooting:
+            trial.stage = Stage.REBOOTING
+        if self.end_if_pushed_over() or ending.is_rebooting or ending.is_interrupted:
             return ending.code
         if ending.error:
             trial.has_failed_step = True
@@ -148,7 +152,7 @@ class Trials:
             return 0
         code = run_kept({"by": self.by, "warning": warning, "going_back": True})
         error = (last_run(STATE) or {}).get("error") if code else None
-        if code and is_going_down():
+        if code < 0 or (code and _is_going_down()):  # the next run finishes this
             return code
         changes = trial.way_back.changes
         soak.restart_workers(trial.units_at_work, only_the_dead=not changes.files)
@@ -199,9 +203,14 @@ class Trials:
         return not kept or kept.config.revision["digest"] not in expected
 
     def stop_waiting(self) -> None:
-        if self.record.waiting and self.record.waiting.has_turn:
-            self._report(self.record.waiting.offer, Result.NO_EVIDENCE)
+        if self.record.waiting:
+            self.give_turn_back(self.record.waiting)
         self.record.waiting = None
+
+    def give_turn_back(self, waiting: Waiting) -> None:
+        if waiting.has_turn:
+            self._report(waiting.offer, Result.NO_EVIDENCE)
+        waiting.has_turn = False
 
     def _end(self, result: Result, max_fail: int | None = None) -> None:
         assert self.record.trial
@@ -219,7 +228,7 @@ class Trials:
         """It writes nothing on this host, so it needs no lock."""
         trial, waiting = self.record.trial, self.record.waiting
         offers = [waiting.offer] if waiting and waiting.has_turn else []
-        if trial and trial.stage in (Stage.APPLYING, Stage.SOAKING):
+        if trial and trial.way_back and trial.stage in (Stage.APPLYING, Stage.SOAKING):
             offers.append(trial.offer)
         with store_may_fail():
             for turns in filter(None, map(self.turns, offers)):
@@ -271,7 +280,7 @@ def run_kept(request: dict[str, object]) -> int:
     return code
 
 
-def is_going_down() -> bool:
+def _is_going_down() -> bool:
     return commands.run(["systemctl", "is-system-running"], check=False).stdout.strip() == "stopping"
 
 

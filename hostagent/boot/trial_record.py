@@ -19,8 +19,7 @@ SCHEMA = 1
 
 class Stage(Word):
     APPLYING = "applying"
-    # Until the next boot, or the next pull.
-    CUT_SHORT = "cut_short"
+    REBOOTING = "rebooting"
     SOAKING = "soaking"
     GOING_BACK = "going_back"
 
@@ -48,7 +47,7 @@ class Trial:
     offer: Offer
     # Of its configuration.
     digest: str | None
-    # None on a host that had the bundle from the start. It soaks only so that the fleet learns of it.
+    # None on a host that had the bundle from the start. It takes no turn, and soaks so that the fleet learns of it.
     way_back: WayBack | None
     # The names of what was wrong with the host before. Only a host that was fit and at work is a witness.
     known: list[str]

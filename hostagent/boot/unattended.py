@@ -1,32 +1,19 @@
 """A run that a startup script or `bootstrap` starts, with nobody watching."""
 
-import json
-import os
-import re
-import signal
-import threading
-import time
-from collections import Counter
-from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from hostagent.agent import recipe
-from hostagent.agent.engine.bootstrap_copy import BootstrapCopy, KeptConfig
-from hostagent.agent.engine.events import Change, Event, Events, Note, StepEnded
+from hostagent.agent.engine.bootstrap_copy import BootstrapCopy
+from hostagent.agent.engine.events import Events
 from hostagent.agent.engine.host_config import HostConfig
-from hostagent.agent.engine.journal import last_run
 from hostagent.agent.engine.outcome import HostOutcome
 from hostagent.agent.engine.step_ids import is_built_in, role_steps
-from hostagent.agent.jobs import Provision, Session, run_job
+from hostagent.agent.jobs import Provision, Session
 from hostagent.agent.jobs.plan import walk
 from hostagent.agent.metrics import write_metrics
-from hostagent.base.errors import Failure, explain, failures_at, headline
+from hostagent.base.errors import Failure, explain, headline
 from hostagent.base.paths import STATE
-from hostagent.base.retry import retry
 from hostagent.base.store import hold
-from hostagent.cloud import instance_settings
 from hostagent.health import holds
 from hostagent.health.holds import HoldKind
 from hostagent.system import stored
@@ -36,7 +23,6 @@ from . import outcome
 from .applying import Request, apply, own_config, show, written_recipe
 from .fetch import hand_over, run_newest
 from .signatures import adopt_signers, vet
-
 
 
 def main(request: Request, bundle: str) -> int:
