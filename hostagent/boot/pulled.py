@@ -24,7 +24,7 @@ from hostagent.system.lock import is_locked
 from . import follow_up, last_good, outcome, soak
 from .applying import Request, apply, own_config
 from .fetch import hand_over
-from .trial import STAYING, Trials, rest, run_kept, store_may_fail
+from .trial import STAYING, Trials, be_counted, rest, run_kept, store_may_fail
 from .trial_record import Offer, Stage, Waiting
 
 _UNIT = "hostagent-bootstrap.service"
@@ -106,13 +106,16 @@ def _go_on_waiting(trials: Trials, waiting: Waiting) -> None:
 
 def _ask(trials: Trials, waiting: Waiting) -> Answer:
     turns = trials.turns(waiting.offer)
-    answer = turns.ask() if turns else Answer.GO
+    if not turns:
+        return Answer.GO
+    be_counted(turns)
+    answer = turns.ask(keeps_slot=bool(trials.record.trial))
     if answer is Answer.GO:
         waiting.has_turn = True
     else:
         trials.give_turn_back(waiting)
-        if turns and not trials.record.trial:
-            rest(turns)
+    if answer is not Answer.WAIT and not (waiting.has_turn or trials.record.trial):
+        rest(turns)
     return answer
 
 

@@ -262,7 +262,12 @@ def rest(turns: Turns) -> None:
     turns.fleet.free_slot(Purpose.ROLLOUT)
     if Settings.installed():
         turns.tell_of_a_halt(partial(notify.queue, "rollout_halted"))
-    else:  # or a share of the hosts would not count this one
+    be_counted(turns)
+
+
+def be_counted(turns: Turns) -> None:
+    """Among the hosts that `max_out` is a share of. A gate sees to that itself."""
+    if not Settings.installed():
         turns.fleet.publish(_WITHOUT_A_GATE)
 
 

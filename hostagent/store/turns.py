@@ -11,6 +11,8 @@ from .fleet import Fleet
 from .waves import Result, Rollout, Rollouts
 
 _LONGEST_REASON, _MOST_NAMED = 200, 5
+# A host that has not asked for this long no longer waits.
+_REQUESTS_TO_BE_MISSED = 4
 
 
 class Answer(Word):
@@ -41,35 +43,31 @@ class Turns:
         """The host has just fetched the bundle."""
         return rollout.update(self.fleet.store, lambda found, now: found.announce(self.bundle, self.source, now))
 
-    def ask(self) -> Answer:
-        """After GO, the host has a turn and a slot of the budget."""
+    def ask(self, *, keeps_slot: bool = False) -> Answer:
+        """After GO, the host has a turn and a slot of the budget. One that `keeps_slot` needs that for another bundle."""
         owner = self.fleet.owner
 
         def look(own: Rollout, now: float) -> None:
             own.fail_the_lost(now, self.pace.max_fail)
-            if not own.has_room_for(owner):
-                wait(own, now)
+            own.note_waiting(now, _REQUESTS_TO_BE_MISSED * self.pace.seconds_between)
 
         def join(own: Rollout, now: float) -> None:
             if own.has_room_for(owner):
                 own.give_turn(owner, now, self.pace.seconds_to_be_lost)
-            else:
-                wait(own, now)
-
-        def wait(own: Rollout, now: float) -> None:
-            own.note_waiting(now, 4 * self.pace.seconds_between)
 
         found = self._update(look)
         own = found.find(self.bundle, self.source)
         if not own or own not in found.current():
             return Answer.OUTDATED
-        if not own.has_room_for(owner):
-            return Answer.HALTED if own.is_halted else Answer.WAIT
-        if not self.fleet.take_slot(Purpose.ROLLOUT, f"it tries the bundle {self.bundle[:12]}"):
-            self._update(wait)
-            return Answer.WAIT
-        own = self._update(join).find(self.bundle, self.source)
-        return Answer.GO if own and own.holds(owner) and not own.is_halted else Answer.WAIT
+        if own.is_halted:
+            return Answer.HALTED
+        if own.has_room_for(owner) and self.fleet.take_slot(Purpose.ROLLOUT, f"it tries the bundle {self.bundle[:12]}"):
+            own = self._update(join).find(self.bundle, self.source)
+            if own and own.holds(owner):
+                return Answer.GO
+            if not keeps_slot:  # another host got there first
+                self.fleet.free_slot(Purpose.ROLLOUT)
+        return Answer.WAIT
 
     def renew(self) -> None:
         """The host is still trying the bundle."""

@@ -65,7 +65,7 @@ def test_a_host_with_no_store_goes_back_loses_no_job_and_does_not_try_again(host
     host.sh(f"{PULL}; touch /jobs/gitlab/go")
     host.wait_until("test $(grep -c started /jobs/gitlab/log) = 2")
     is_back("/nowhere exists")
-    assert host.last_run["warning"].endswith("Not undone: run touch /srv/made.")
+    assert host.last_run["warning"].endswith("Not undone: run `touch /srv/made` because /srv/made does not exist.")
     assert host.sh("cat /jobs/gitlab/log").split() == ["started", "finished", "started"]
     assert host.sh(f"test ! -e {DROP_IN} -a ! -e /srv/added; stat -c %a /srv/theirs; cat /srv/theirs") == "640\nmine"
     before = runs(host)
@@ -120,7 +120,8 @@ def test_a_rollout_halts_tells_once_and_gives_a_new_host_the_last_good_bundle(
         pull = step("bootstrap", url=URL, signers="key.pub", soak=1, max_fail=0)
         return '[fleet]\nstore = "gs://bots/ci"\n' + pull + note(word) + more
 
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", cloud.url)
+    for name, value in cloud.environment("gce").items():
+        monkeypatch.setenv(name, value)
     store, gate = open_store("gs://bots/ci"), gate_step(notify_command="cat >> /told")
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True)
     publish(config("good", gate), "--sign", "key")
