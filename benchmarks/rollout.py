@@ -11,12 +11,13 @@ import random
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hostagent.boot.follow_up import seconds_between
 from hostagent.controller.fleet.throwaway.image import base_image
-from hostagent.store import open_store, rollout
+from hostagent.store import Store, open_store, rollout
 from hostagent.store.budget import Purpose
 from hostagent.store.turns import Answer, Pace, Turns
 from hostagent.store.waves import Result
@@ -38,12 +39,14 @@ HARM = {
 }
 
 
-def wait_for_the_end(store, soak, most_soaks, has_reached_all):
+def wait_for_the_end(
+    store: Store, soak: int, most_soaks: int, has_reached_all: Callable[[], bool]
+) -> tuple[str, float]:
     """Gives the state, and the time in soaks. After a halt, or a host's loss, the others get time to go on."""
     began = time.monotonic()
     while True:
         time.sleep(soak / 50)
-        summary, soaks = rollout.summary(store), (time.monotonic() - began) / soak
+        summary, soaks = rollout.summary(store) or {}, (time.monotonic() - began) / soak
         if summary["state"] == "halted" or soaks > most_soaks:
             time.sleep(soak / 2)
             return summary["state"], soaks
@@ -51,8 +54,9 @@ def wait_for_the_end(store, soak, most_soaks, has_reached_all):
             return summary["state"], soaks
 
 
-def simulated(count, soak, bundle, folder):
-    address, reached, told, over = f"s3://bots/{bundle}", [], [], threading.Event()
+def simulated(count: int, soak: int, bundle: str, folder: Path) -> None:
+    address, over = f"s3://bots/{bundle}", threading.Event()
+    reached, told = list[Turns](), list[str]()
     # As with the default soak, a host is lost after three.
     pace = Pace(1, seconds_between(soak), 3 * soak)
     hosts = [Turns(stores.member(address, f"bot-{it}", folder / bundle), bundle, "", pace) for it in range(count)]
@@ -60,7 +64,7 @@ def simulated(count, soak, bundle, folder):
         host.fleet.publish(stores.standing())
     hosts[0].announce()
 
-    def live(host):
+    def live(host: Turns) -> None:
         over.wait(random.uniform(0, pace.seconds_between))
         while (answer := host.ask()) is not Answer.GO:
             if answer is Answer.HALTED:
@@ -88,7 +92,7 @@ def simulated(count, soak, bundle, folder):
     print(f"{bundle}: reached {len(reached)} of {count}; {state} after {soaks:.1f} soaks; {len(told)} told", flush=True)
 
 
-def configuration(soak, bundle):
+def configuration(soak: int, bundle: str) -> str:
     gate = {"interval": soak // 5, "schedule": "", "ignore": ["file_systems"]}
     return (
         '[fleet]\nstore = "s3://bots/real"\nmax_out = 2\n'
@@ -101,7 +105,7 @@ def configuration(soak, bundle):
     )
 
 
-def real(count, soak, bundles, server):
+def real(count: int, soak: int, bundles: list[str], server: str) -> None:
     with Cloud() as cloud, contextlib.ExitStack() as ending:
         environment = cloud.environment("gce", aws=server) | stores.MINIO_KEYS
         hosts = [ending.enter_context(Instance(base_image("bookworm"), environment)) for _ in range(count)]
@@ -115,8 +119,8 @@ def real(count, soak, bundles, server):
             _pull_and_watch(hosts, soak, bundle)
 
 
-def _pull_and_watch(hosts, soak, bundle):
-    def reached():
+def _pull_and_watch(hosts: list[Instance], soak: int, bundle: str) -> None:
+    def reached() -> list[Instance]:
         return [host for host in hosts if (host.root / f"had-{bundle}").exists()]
 
     for host in hosts:
@@ -132,7 +136,7 @@ def _pull_and_watch(hosts, soak, bundle):
     print(f"{line}; {working} runners at work", flush=True)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=["simulated", "real"])
     parser.add_argument("--hosts", type=int, help="default: 200 simulated, 5 real")

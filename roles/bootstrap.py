@@ -11,6 +11,7 @@ from hostagent.system.signers import allowed_signers, is_key
 
 from ._support.files import urls
 from ._support.fleet import fleet_file
+from ._support.own_command import host_command, without_host_command
 from ._support.units import systemd
 from ._support.units.own_units import on_schedule, unit_file, without_unit
 from .absent import Absent
@@ -67,6 +68,7 @@ class Bootstrap(Role):
             yield from without_unit(host, _TIMER)
             yield from without_unit(host, _SERVICE, stop=False)  # it may be what runs this step
             yield Absent(path=f"{AT_BOOT}/bootstrap")
+            yield from without_host_command(host, str(copy.folder))
             yield Absent(path=str(copy.folder), recursive=True)
             return
         systemd.check_schedule(host, self.schedule)
@@ -84,6 +86,7 @@ class Bootstrap(Role):
         elif self.signers is not None:
             yield Absent(path=SIGNERS)
         yield from fleet_file(host)
+        yield from host_command(host)
         yield from keeping_this_run(host, url, Terms(self.soak, self.max_fail))
         start = f"{copy.current}/code/hostagent/boot/start.py"
         python = sys.executable, "-I", "-S", "-X", "utf8"

@@ -9,6 +9,8 @@ from pathlib import Path
 STATE = Path("/var/lib/hostagent")
 RUN = Path("/run/hostagent")
 RESULTS = STATE / "results"
+# A link to what `bootstrap` would go back to. It is there only while a new bundle is on trial.
+LAST_GOOD = STATE / "bootstrap/last-good"
 FULL_TIER = Path("/opt/hostagent")
 FULL_TIER_PYTHON = FULL_TIER / "venv/bin/python"
 

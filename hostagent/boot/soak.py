@@ -1,6 +1,8 @@
 """Watch a host that has a new bundle, and bring its workers back if it has had to give that up."""
 
 import json
+import math
+import time
 from collections.abc import Collection
 
 from hostagent.agent.engine.host_config import HostConfig
@@ -8,21 +10,21 @@ from hostagent.agent.engine.step_ids import role_steps
 from hostagent.agent.jobs._workers import faults_now
 from hostagent.base.errors import Failure
 from hostagent.health import conditions, holds
-from hostagent.health.finding import Code, reason_of
+from hostagent.health.finding import reason_of
 from hostagent.health.gate import record
 from hostagent.health.gate.events import Resumed
 from hostagent.health.gate.gate import open_gate
 from hostagent.health.settings import Settings
 from hostagent.health.workers import Worker, Workers
 from hostagent.health.workers._unit import UnitWorker
-from hostagent.system import commands, units
+from hostagent.system import commands, stored, units
 
 _WORKERS, _GATE = "workers", "gate"
 # What systemd logs when a unit ends badly, and when it is told to stop.
 _FAILED, _STOPPING = "d9b373ed55a64feb8242e02dbe79a49c", "de5b426a63be47a7b6ac3eaac82e2f6f"
 
 
-def troubles(at_work: Collection[str] = (), since: float | None = None, *, check: bool) -> dict[str, str]:
+def troubles(at_work: Collection[str] = (), since: float = math.inf, *, check: bool) -> dict[str, str]:
     """What is wrong with the host, by the check's name.
 
     The units `at_work` must still be, and must not have died `since` that time of the monotonic clock.
@@ -36,8 +38,12 @@ def troubles(at_work: Collection[str] = (), since: float | None = None, *, check
     state = record.load()
     found |= {fault.name: reason_of([fault]) for fault in state.all_faults}
     for finding in state.last_check.checks if state.last_check and state.is_checked else ():
-        if finding.code == Code.WORKER_FAILED:
+        if finding.name == _WORKERS and finding.status != "ok":
             found[_WORKERS] = finding.detail
+    began = time.time() - (time.monotonic() - since)
+    for episode in state.episodes:  # the gate may have restarted a worker that hung, all between two looks
+        if "restart" in episode.remedies and stored.seconds(episode.started) > began:
+            found[_WORKERS] = episode.reason
 
     def ask(worker: Worker) -> None:
         error = worker.error()
@@ -71,12 +77,13 @@ def _workers() -> Workers:
 
 def _stop(worker: Worker) -> str | None:
     is_stopped = worker.state() == "stopped" and units.is_down(units.show(worker.unit, "ActiveState"))
-    return "it has stopped" if is_stopped and not conditions.why_held(worker.unit) else None
+    is_meant_to_be = conditions.why_held(worker.unit) or conditions.is_used(worker.unit)
+    return "it has stopped" if is_stopped and not is_meant_to_be else None
 
 
-def _death(unit: str, since: float | None) -> str | None:
+def _death(unit: str, since: float) -> str | None:
     """From the journal, since systemd or the gate may have started it again by now."""
-    if since is None or not units.systemd_is_running():
+    if not units.systemd_is_running():
         return None
     matches = ["_PID=1", f"UNIT={unit}", f"MESSAGE_ID={_FAILED}", f"MESSAGE_ID={_STOPPING}"]
     lines = commands.run(["journalctl", "--quiet", "--boot", "--output=json", "--lines=100", *matches], check=False)
@@ -93,7 +100,7 @@ def restart_workers(at_work: Collection[str], *, only_the_dead: bool) -> None:
     """One that runs may have started with a file that is gone now. A worker's stop waits for its jobs."""
 
     def restart(worker: Worker) -> None:
-        if not isinstance(worker, UnitWorker) or worker.unit not in at_work:
+        if not isinstance(worker, UnitWorker) or worker.unit not in at_work or conditions.is_used(worker.unit):
             return
         if worker.state() == "stopped":
             units.start_soon(worker.unit)

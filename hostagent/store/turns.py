@@ -44,7 +44,7 @@ class Turns:
         return rollout.update(self.fleet.store, lambda found, now: found.announce(self.bundle, self.source, now))
 
     def ask(self, *, keeps_slot: bool = False) -> Answer:
-        """After GO, the host has a turn and a slot of the budget. One that `keeps_slot` needs that for another bundle."""
+        """After GO, the host has a turn and a slot of the budget. With `keeps_slot`, it had that slot before."""
         owner = self.fleet.owner
 
         def look(own: Rollout, now: float) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hostagent.base import store
+from hostagent.base.paths import LAST_GOOD
 from hostagent.system import commands, stored
 from hostagent.system.files import Files
 
@@ -66,8 +67,7 @@ class BootstrapCopy:
         self.spare = self.current / _SPARE
         self.trial_record = state / "trial.json"
         self._pulled = state / "pulled.json"
-        # A second link, while the current copy is on trial.
-        self._last_good = self.folder / "last-good"
+        self._last_good = self.folder / LAST_GOOD.name
 
     def load(self) -> KeptConfig | None:
         return self._read(self.current)

@@ -30,6 +30,8 @@ _ENTRIES = "hostagent/boot/start.py", "hostagent/agent/jobs/provision.py", "host
 _NEVER_REACHED = (
     "hostagent/agent/jobs/_out_of_service.py",  # only a push has --drain
     "hostagent/boot/pulled.py",  # a bundle that is pulled brings its own
+    "hostagent/store/fleet.py",  # only a `health` step or a pulled bundle has a use for the store
+    "pynvml.py",  # only the gate and the benchmark ask NVML
 )
 # These are read or installed, and not imported.
 _COPIED = "hostagent/agent/engine/mend_copy.py", "hostagent/base/store.py"

@@ -28,9 +28,11 @@ def may_go_down() -> bool:
 
 
 def ask_the_store(question: TakeSlot | FreeSlot, max_drained: float) -> SlotAnswered:
-    from hostagent.store.fleet import Fleet, Purpose  # a healthy host's check does not need HTTP
-
     limit = question.limit
+    try:
+        from hostagent.store.fleet import Fleet, Purpose  # a healthy host's check does not need HTTP
+    except ModuleNotFoundError:
+        return SlotAnswered(limit, None, "a startup script does not carry the store")
     purpose = Purpose.DRAIN if limit is Limit.MAX_DRAINED else Purpose.REPAIR
     try:
         if not (fleet := Fleet.joined()):

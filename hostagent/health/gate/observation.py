@@ -54,6 +54,8 @@ class Observation:
     # A gated daemon is not set up yet, so nothing could drain it.
     awaits_a_daemon: bool = False
     is_provisioning: bool = False
+    # A new bundle has yet to soak, and the host goes back if it is unfit.
+    is_on_trial: bool = False
     gpus_in_use: bool = False
     # Of the units that measure or repair: those that are running, and those that are no longer installed.
     units_under_way: frozenset[str] = frozenset()

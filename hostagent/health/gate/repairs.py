@@ -73,6 +73,8 @@ def _has_run_out(fault: Finding, state: State, seen: Observation, policy: Policy
 
 
 def _obstacle_to(repair: Repair, seen: Observation) -> str:
+    if seen.is_on_trial and repair.impact >= Impact.REBOOT:
+        return f"{repair.remedy} is not tried, because a new bundle is on trial, and may be the cause"
     for worker in seen.workers:
         if worker.state is WorkerState.RUNNING and not worker.is_gated:
             return f"{repair.remedy} is not tried, because `gate` does not name {worker.name}, which could take a job"
