@@ -70,7 +70,7 @@ def test_damage_to_what_is_kept_is_mended_by_the_next_boot_alone(host):
 
 
 def test_a_pulling_host_takes_the_newest_bundle_and_falls_back_on_the_last_good_one(host, cloud):
-    pull = 'url = "gs://bucket/bots.zip"'
+    pull = 'url = "gs://bucket/bots.zip"\nsoak = 0'
 
     def publish(**changes):
         cli.hostagent("bundle", "--config", config(host, "word", pull, **changes), "--out", host.folder / "bots.zip")
@@ -86,7 +86,7 @@ def test_a_pulling_host_takes_the_newest_bundle_and_falls_back_on_the_last_good_
     cloud.faults["bots.zip"] = [503]
     assert pulled() == ("v2 mine 9", "changed") and "warning" not in host.last_run
     publish(version="v3", more='[[step]]\nrole = "check"\nexists = "/nowhere"')
-    assert pulled() == ("v3 mine 9", "failed")
+    assert pulled() == ("v2 mine 9", "changed") and "/nowhere exists" in host.last_run["warning"]
     cloud.files["bots.zip"] = cloud.files["bots.zip"][:100_000]
     assert pulled() == ("v2 mine 9", "changed")
     assert "not a whole bundle" in cloud.guest_attributes["hostagent/summary"]
