@@ -187,7 +187,6 @@ class Trials:
         pause = max(self.terms.soak, _LEAST_SECONDS_TO_RETRY)
         self.stop_waiting()
         self.record.trial, self.record.waiting = None, Waiting(offer, True, time.monotonic() + pause)
-        self.copy.forget_last_good()
 
     def end_if_pushed_over(self) -> bool:
         """A push is the newer word."""
@@ -217,7 +216,6 @@ class Trials:
         self._report(self.record.trial.offer, result, self.record.trial.reason, max_fail)
         self.record.trial = None
         self.save()
-        self.copy.forget_last_good()
 
     def _report(self, offer: Offer, result: Result, reason: str = "", max_fail: int | None = None) -> None:
         if offer.fleet.store:
@@ -237,6 +235,8 @@ class Trials:
     def settle(self) -> bool:
         """Bring the store up to date. Gives whether anything is left to follow up."""
         self.save()
+        if not self.record.trial:
+            self.copy.forget_last_good()
         self._send()
         self.renew_turn()
         self.save()
