@@ -38,8 +38,8 @@ _WHEN_IDLE = f"{HEAD}[Service]\nExecCondition=+{PROGRAM} hold %n\nExecStopPost=-
 class Health(Role):
     """Let the host take work only while it is fit. Put this step before the workers.
 
-    The host checks itself at boot and on a timer, and measures itself when it is idle. An unfit host does not fail the
-    step: its workers are drained, and come back when it is mended. See [Health](health.md).
+    The host checks itself at boot and on a timer, and measures itself when it is idle. An unfit host's workers are
+    drained, and come back when it is mended. A push fails only if it made the host unfit. See [Health](health.md).
     """
 
     expect: Annotated[Mapping[str, Any], Parsed("table", expectations.parsed)] = field(default_factory=dict)
