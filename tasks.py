@@ -68,7 +68,8 @@ def test(
     if quick:
         only = f"tests/unit {only}"
     flags = [*(["--slow"] if slow else []), *(["--require-hosts"] if require_hosts else [])]
-    _run("pytest", "--numprocesses=4", "--dist=loadgroup", *flags, *shlex.split(only))
+    # More processes than cores, since tests wait for hosts half of the time. tests/conftest.py gives their order.
+    _run("pytest", "--numprocesses=6", "--dist=loadgroup", "--no-loadscope-reorder", *flags, *shlex.split(only))
 
 
 @task

@@ -24,10 +24,22 @@ def pytest_addoption(parser):
     parser.addoption("--require-hosts", action="store_true", help="fail, not skip, where test hosts cannot boot")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: takes minutes and is in no group, so it starts first")
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    if hasattr(config, "workerinput"):
+        items.sort(key=_longest_first)
+
+
+def _longest_first(item):
+    """So that all of xdist's processes end together. A group runs in one process, from first to last."""
+    is_long, is_in_a_group = (bool(item.get_closest_marker(name)) for name in ("long", "xdist_group"))
+    return not is_long, item.nodeid.startswith("tests/unit"), not is_in_a_group, "/system/" not in item.nodeid
 
 
 @pytest.fixture(autouse=True, scope="session")

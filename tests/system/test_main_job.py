@@ -25,6 +25,7 @@ def newest_result(host):
     return json.loads(host.sh(f"cat $(ls {RESULTS}/*.json | tail -n 1)"))
 
 
+@pytest.mark.long
 def test_the_readmes_command_as_a_user_with_sudo(boot):
     host = boot("trixie")
     host.add_user("dev", sudo="NOPASSWD: ALL")
@@ -43,6 +44,7 @@ def test_the_readmes_command_as_a_user_with_sudo(boot):
     assert [result["status"] for result in unprivileged["results"]] == ["ok"] * 3
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_hostagent_does_the_main_job(boot, tmp_path, source):
     """The wheel's host is like a container: no systemd, and no right to mount."""
@@ -71,6 +73,7 @@ def test_an_installed_hostagent_does_the_main_job(boot, tmp_path, source):
         assert "timer was not started" in run.stdout
 
 
+@pytest.mark.long
 def test_doctors_own_fixes_mend_the_host(any_host):
     names = "compiler,libaio,io_uring"
     any_host.sh("apt-get update; echo 'APT::Install-Recommends false;' > /etc/apt/apt.conf.d/lean")

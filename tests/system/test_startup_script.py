@@ -123,7 +123,6 @@ def test_a_host_that_cannot_get_python_says_so(request, cloud, config):
         assert "Python 3.10 or newer could not be installed" in cloud.guest_attributes["hostagent/summary"]
 
 
-@pytest.mark.xdist_group("buildbot")  # for its image
 def test_cloud_init_runs_ec2s_user_data_at_the_first_boot_and_the_next(request, cloud, config):
     cloud.faults["/bots/b.zip"] = [503, (200, bundle_of(config))]
     cloud.attributes = {"hostagent-var-size": "6", "Name": "bot"}

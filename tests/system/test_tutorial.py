@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import pytest
+
 from kit import cli
 from tests import manual
 
@@ -53,6 +55,7 @@ def enter(shell: "subprocess.Popen[str]", commands: str) -> str:
     return "".join(itertools.takewhile(lambda line: DONE not in line, shell.stdout))
 
 
+@pytest.mark.long
 def test_the_tutorial(boot, tmp_path: Path) -> None:
     boot().destroy()  # skips where no host can boot
     (install, _), (opening, greeting), *middle, (leaving, farewell) = exchanges()

@@ -178,7 +178,6 @@ def test_of_what_the_last_release_made_only_hostagents_own_names_are_pruned(host
     assert [each["config"]["digest"] is None for each in host.ask("history").host["runs"]] == [False, False, True]
 
 
-@pytest.mark.xdist_group("buildbot")  # for its image
 def test_a_deleted_worker_finishes_its_build_and_its_folder_stays(request, tmp_path):
     with Master(tmp_path, {"bot-1": "open sesame"}) as master, instance(request.config, {}, name="bot-1") as host:
         worker = step("buildbot_worker", basedir="/b", master=master.address, password="open sesame")

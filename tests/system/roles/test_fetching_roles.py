@@ -8,7 +8,7 @@ from hostagent.testing import step as toml_step
 from kit.cloud_rig import instance
 from tests.archives import tar_of
 
-pytestmark = pytest.mark.xdist_group("buildbot")  # for its image
+pytestmark = pytest.mark.xdist_group("fetching")
 
 
 @pytest.fixture(scope="module")

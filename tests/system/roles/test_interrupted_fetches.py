@@ -16,7 +16,7 @@ from kit.cloud_rig import instance
 from tests.archives import tar_of
 from tests.system.engine.test_interruptions import SEED, kill
 
-pytestmark = pytest.mark.xdist_group("buildbot")  # for its image
+pytestmark = pytest.mark.xdist_group("interrupted fetches")
 FILES = 1500
 PACKAGES = "lib/python3.11/site-packages"
 # For each moment: the role, and the path whose coming begins it.

@@ -23,6 +23,7 @@ touch "$TENSORFLOW_API_PATH/mine" /var/lib/buildbot/workers/b/mine
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("release", "name"), [("bookworm", "ml-opt-dev-1"), ("trixie", "ml-opt-rel-1")])
 def test_a_blank_debian_becomes_a_bot_and_is_one_again_after_a_reboot(request, cloud, tmp_path, release, name):
     cloud.serve("password", "the password\n")
