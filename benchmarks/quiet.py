@@ -3,6 +3,7 @@
 `shield` shields CPUs of this machine for a moment, and `pyperf` runs `pyperf system tune` on it, and then `reset`.
 """
 
+import ctypes
 import json
 import os
 import shlex
@@ -29,7 +30,7 @@ from . import quiet_loads
 from .timing import interleaved, ratio
 
 _ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 7, 40, 4
-_NOBODY = 65534
+_NOBODY, _PR_SET_DUMPABLE = 65534, 4
 _SMALL_GROUP, _ITS_MEMORY = Path("/sys/fs/cgroup/hostagent-benchmark"), "400M"
 _CPUS = sorted(os.sched_getaffinity(0))
 
@@ -48,6 +49,7 @@ class Trial:
 def _become(uid: int) -> None:
     os.setgid(uid)
     os.setuid(uid)
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(1))  # or it could not read its own /proc
 
 
 def _quiet(flags: list[str]) -> None:

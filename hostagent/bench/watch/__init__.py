@@ -60,11 +60,10 @@ class Watch:
             began = time.thread_time()
             with self._lock:
                 self._gpus.look(tasks.family)
-                seen = self._observe()
-                pause = max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - began) / _MOST_COST)
                 # This costs more, so it is done only for a run that is spoilt already. The culprit may soon be gone.
-                if judge(seen):
+                if judge(self._observe()):
                     self._look_at_others()
+            pause = max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - began) / _MOST_COST)
 
     def _observe(self) -> Observed:
         machine = self._machine.read() - self._before
