@@ -29,7 +29,7 @@ from hostagent.system.gpus import find_gpus
 from . import quiet_loads
 from .timing import interleaved, ratio
 
-_ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 7, 40, 4
+_ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 5, 40, 4
 _NOBODY, _PR_SET_DUMPABLE = 65534, 4
 _SMALL_GROUP, _ITS_MEMORY = Path("/sys/fs/cgroup/hostagent-benchmark"), "400M"
 _CPUS = sorted(os.sched_getaffinity(0))

@@ -99,5 +99,10 @@ def _empty(group: Path) -> None:
 
 def _pin(known_as: str, wanted: set[int]) -> None:
     thread = int(known_as.split()[0])
-    if identity(thread) == known_as and os.sched_getaffinity(thread) != wanted:
+    if identity(thread) != known_as or os.sched_getaffinity(thread) == wanted:
+        return
+    try:
         os.sched_setaffinity(thread, wanted)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # the kernel places some of its own threads, and moves them about
+            raise

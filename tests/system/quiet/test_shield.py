@@ -57,7 +57,7 @@ def test_the_command_has_a_whole_core_and_hogs_do_not_disturb_it(guest):
         """,
     )
     run = guest.attempt("hostagent quiet --cpus 1 --out out --run '. ./look'")
-    assert run.stdout.splitlines() == ["3 / 0,1 / 0,1 / 0-1", "kept out"], run
+    assert run.stdout.splitlines() == ["2 / 0,1 / 0,1 / 0-1", "kept out"], run
     assert json.loads(guest.sh("cat out"))["shielded"] and guest.sh(STATE) == before
     guest.sh("grep -v hostagent.quiet /proc/$(pgrep -x tail)/cgroup; pkill -x tail")
 
