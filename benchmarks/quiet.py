@@ -1,5 +1,6 @@
-"""`quiet` beside hogs, and how well it tells a disturbed run: sudo ./run benchmark quiet --args "/nvme shield watch".
+"""`quiet` beside hogs, and how well it tells a disturbed run: sudo ./run benchmark quiet --args "/nvme PART...".
 
+The parts are in `main`.
 `shield` shields CPUs of this machine for a moment, and `pyperf` runs `pyperf system tune` on it, and then `reset`.
 """
 
@@ -13,10 +14,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass
+from functools import partial
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -29,7 +31,7 @@ from hostagent.system.gpus import find_gpus
 from . import quiet_loads
 from .timing import interleaved, ratio
 
-_ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 5, 40, 4
+_ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 9, 20, 4
 _NOBODY, _PR_SET_DUMPABLE = 65534, 4
 _SMALL_GROUP, _ITS_MEMORY = Path("/sys/fs/cgroup/hostagent-benchmark"), "400M"
 _CPUS = sorted(os.sched_getaffinity(0))
@@ -37,7 +39,7 @@ _CPUS = sorted(os.sched_getaffinity(0))
 
 @dataclass(frozen=True)
 class Trial:
-    # The load's own timing of its work.
+    # The load's own timing of a piece of its work.
     seconds: float
     outcome: dict[str, Any]
 
@@ -121,12 +123,12 @@ class Rig:
 def shield(rig: Rig) -> None:
     def shielded() -> float:
         trial = rig.quiet("cpu", rig.root)
-        print(f"  {trial.seconds:.3f} s, {trial.outcome}")
+        print(f"  {trial.seconds * 1e6:.0f} us, {trial.outcome}")
         return trial.seconds
 
-    def beside_hogs(tool: Any) -> float:
+    def beside_hogs(tool: Callable[[], float]) -> float:
         with rig.hogs("cpu", 1, _CPUS):
-            return float(tool())
+            return tool()
 
     tools = {
         "idle": lambda: rig.bare("cpu"),
@@ -137,7 +139,8 @@ def shield(rig: Rig) -> None:
     }
     samples = interleaved(tools, _ROUNDS)
     for name, each in samples.items():
-        print(f"{name}: {statistics.median(each):.4f} s, {ratio(each, samples['idle'])} times the idle machine's")
+        best = min(each) / min(samples["idle"])
+        print(f"{name}: {ratio(each, samples['idle'])} times the idle machine's; the best of each, {best:.3f}")
 
 
 def pyperf(rig: Rig) -> None:
@@ -159,7 +162,7 @@ def _calm(rig: Rig, load: str, runs: int, *flags: str, shielded_too: bool = True
     trials += [rig.quiet(load, rig.root, *flags) for _ in range(runs // 4 * shielded_too)]
     flagged = [each for each in trials if each.kinds]
     slow = sum(each.seconds > 1.05 * usual for each in trials)
-    print(f"{load}, nothing planted: {len(flagged)} of {len(trials)} flagged; {usual:.3f} s, {slow} over 5% slower")
+    print(f"{load}, nothing planted: {len(flagged)} of {len(trials)} flagged; {slow} over 5% slower")
     for each in flagged:
         print(f"  {each.seconds / usual:.2f} {each.outcome['disturbances']}")
     return usual
@@ -177,27 +180,30 @@ def _planted(
     print(f"{load}, planted: {sum(kind in each.kinds for each in slowed)} of {len(slowed)} slowed runs flagged {kind}")
 
 
-def watch(rig: Rig) -> None:
-    first, last, one = _CPUS[:1], _CPUS[-1:], ("--cpus", "1")
-    on_its_cpu = [("cpu", share, last) for share in (0.06, 0.1, 0.3, 1)]
-    for load in "cpu", "short_processes":
-        _planted(rig, load, _calm(rig, load, _CALM_RUNS // 2, *one), "cpu", on_its_cpu, *one)
-        _planted(rig, load, _calm(rig, load, _CALM_RUNS // 2), "cpu", [("cpu", 1, _CPUS)])
-    on_the_disk = [(kind, share, first) for kind in ("other_reads", "other_writes") for share in (0.2, 1)]
-    for load in "disk", "small_commits":
-        _planted(rig, load, _calm(rig, load, _CALM_RUNS // 2), "io", on_the_disk)
-    usual = _calm(rig, "bandwidth", _CALM_RUNS // 10, *one)
-    _planted(rig, "bandwidth", usual, "memory", [("bandwidth", 1, _CPUS[: len(_CPUS) // 2])], *one)
+def _beside_cpu_hogs(rig: Rig, load: str) -> None:
+    on_its_cpu = [("cpu", share, _CPUS[-1:]) for share in (0.06, 0.1, 0.3, 1)]
+    _planted(rig, load, _calm(rig, load, _CALM_RUNS, "--cpus", "1"), "cpu", on_its_cpu, "--cpus", "1")
+    _planted(rig, load, _calm(rig, load, _CALM_RUNS), "cpu", [("cpu", 1, _CPUS)])
+
+
+def _beside_disk_hogs(rig: Rig, load: str) -> None:
+    hogs = [(kind, share, _CPUS[:1]) for kind in ("other_reads", "other_writes") for share in (0.2, 1)]
+    _planted(rig, load, _calm(rig, load, _CALM_RUNS), "io", hogs)
+
+
+def bandwidth(rig: Rig) -> None:
+    hogs = [("bandwidth", 1, _CPUS[: len(_CPUS) // share]) for share in (2, len(_CPUS))]
+    _planted(rig, "bandwidth", _calm(rig, "bandwidth", _CALM_RUNS, "--cpus", "1"), "memory", hogs, "--cpus", "1")
 
 
 def memory(rig: Rig) -> None:
     with rig.short_of_memory():
-        usual = _calm(rig, "memory", _CALM_RUNS // 2, shielded_too=False)
+        usual = _calm(rig, "memory", _CALM_RUNS, shielded_too=False)
         _planted(rig, "memory", usual, "memory", [("holder", mib, _CPUS[:1]) for mib in (190, 220, 300)])
 
 
 def gpu(rig: Rig) -> None:
-    usual = _calm(rig, "gpu", _CALM_RUNS // 5)
+    usual = _calm(rig, "gpu", _CALM_RUNS // 2)
     _planted(rig, "gpu", usual, "gpu", [("gpu", share, _CPUS[:1]) for share in (0.1, 0.3, 1)])
 
 
@@ -210,7 +216,11 @@ def cost(rig: Rig) -> None:
 
 
 def main(place: str, *names: str) -> None:
-    parts = {part.__name__: part for part in (shield, watch, memory, gpu, cost, pyperf)}
+    parts: dict[str, Callable[[Rig], None]] = {
+        part.__name__: part for part in (shield, bandwidth, memory, gpu, cost, pyperf)
+    }
+    parts |= {load: partial(_beside_cpu_hogs, load=load) for load in ("cpu", "short_processes")}
+    parts |= {load: partial(_beside_disk_hogs, load=load) for load in ("disk", "small_commits")}
     with ExitStack() as stack:
         rig = Rig(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=place))), stack)
         for name in names:

@@ -10,49 +10,50 @@ from collections.abc import Callable
 
 MIB = 1 << 20
 DISK_BYTES, CACHED_BYTES = 512 * MIB, 200 * MIB
-# One piece of work, and how many make a run of about a third of a second.
-Load = tuple[Callable[[], object], int]
+SECONDS = 0.6
+# One piece of work.
+Load = Callable[[], object]
 
 
 def cpu(folder: str) -> Load:
-    return lambda: sum(range(50_000)), 500
+    return lambda: sum(range(50_000))
 
 
 def short_processes(folder: str) -> Load:
-    return lambda: os.system("true"), 400
+    return lambda: os.system("true")
 
 
-def _direct(path: str, size: int, call: Callable[[int, list[mmap.mmap], int], int]) -> Callable[[], object]:
+def _direct(path: str, size: int, call: Callable[[int, list[mmap.mmap], int], int]) -> Load:
     descriptor, buffer = os.open(path, os.O_RDWR | os.O_DIRECT), mmap.mmap(-1, size)
     return lambda: call(descriptor, [buffer], random.randrange(DISK_BYTES // size) * size)
 
 
 def disk(folder: str) -> Load:
-    return _direct(f"{folder}/own", 4 * MIB, os.preadv), 130
+    return _direct(f"{folder}/own", 4 * MIB, os.preadv)
 
 
 def small_commits(folder: str) -> Load:
     descriptor = os.open(f"{folder}/log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_DSYNC, 0o666)
-    return lambda: os.write(descriptor, bytes(4096)), 300
+    return lambda: os.write(descriptor, bytes(4096))
 
 
 def other_reads(folder: str) -> Load:
-    return _direct(f"{folder}/other", 4 * MIB, os.preadv), 0
+    return _direct(f"{folder}/other", 4 * MIB, os.preadv)
 
 
 def other_writes(folder: str) -> Load:
-    return _direct(f"{folder}/other", 4 * MIB, os.pwritev), 0
+    return _direct(f"{folder}/other", 4 * MIB, os.pwritev)
 
 
 def memory(folder: str) -> Load:
     """It reads a file that should be in the page cache."""
     descriptor, buffer = os.open(f"{folder}/cached", os.O_RDONLY), bytearray(MIB)
-    return lambda: [os.preadv(descriptor, [buffer], offset) for offset in range(0, CACHED_BYTES, MIB)], 8
+    return lambda: [os.preadv(descriptor, [buffer], offset) for offset in range(0, CACHED_BYTES, MIB)]
 
 
 def bandwidth(folder: str) -> Load:
     source, target = bytearray(b"x") * (128 * MIB), bytearray(b"y") * (128 * MIB)
-    return lambda: target.__setitem__(slice(None), source), 20
+    return lambda: target.__setitem__(slice(None), source)
 
 
 def gpu(folder: str) -> Load:
@@ -61,17 +62,18 @@ def gpu(folder: str) -> Load:
     errors = cuda.cuInit(0), cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0), cuda.cuCtxSetCurrent(context)
     if any(errors) or cuda.cuMemAlloc_v2(ctypes.byref(pointer), size):
         raise SystemExit("CUDA does not work here.")
-    return lambda: cuda.cuMemsetD8_v2(pointer, 7, size) or cuda.cuCtxSynchronize(), 300
+    return lambda: cuda.cuMemsetD8_v2(pointer, 7, size) or cuda.cuCtxSynchronize()
 
 
 def timed(kind: str, folder: str) -> None:
-    work, count = globals()[kind](folder)
+    """It leaves the mean time of a piece in a file."""
+    work, count = globals()[kind](folder), 0
     began = time.perf_counter()
-    for _ in range(count):
+    while (spent := time.perf_counter() - began) < SECONDS:
         work()
-    seconds = time.perf_counter() - began
+        count += 1
     with open(f"{folder}/seconds", "w") as file:
-        print(seconds, file=file)
+        print(spent / count, file=file)
 
 
 def hog(kind: str, folder: str, amount: float) -> None:
@@ -81,7 +83,7 @@ def hog(kind: str, folder: str, amount: float) -> None:
         held = bytearray(b"x") * int(amount * MIB)
         print(len(held), flush=True)
         time.sleep(3600)
-    work, _ = globals()[kind](folder)
+    work = globals()[kind](folder)
     print(flush=True)
     while True:
         began = time.perf_counter()

@@ -37,9 +37,10 @@ def run_watched(script: str, given: set[int], is_shielded: bool, options: dict[s
     """`options` are for `Popen`."""
     # A process whose parent ends stays in the family, and so its work does not look like another's.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
-    allowed = os.sched_getaffinity(0)
-    with _on(allowed - whole_cores(given) or allowed), Watch(given, [SHIELDED, PARTITION] * is_shielded) as watch:
-        with shield.inside() if is_shielded else nullcontext(), _on(given):
+    # Under a shield the kernel places this process. To pin it too would outlast the shield.
+    aside = nullcontext() if is_shielded else _on(os.sched_getaffinity(0) - whole_cores(given) or given)
+    with aside, Watch(given, [SHIELDED, PARTITION] if is_shielded else []) as watch:
+        with shield.inside() if is_shielded else _on(given):
             began = time.monotonic()
             child = subprocess.Popen(["bash", "-c", "--", script], close_fds=False, **options)
         with _passing_signals_on():

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from hostagent.base.values import readable_bytes
 from hostagent.system.cpus import as_list
 
-from ..disturbance import Disturbance, Kind
+from ..disturbance import Disturbance, Kind, one_of_each_kind
 from .machine import TICK, Counters
 from .tasks import Other, OwnUse
 
@@ -23,6 +23,8 @@ _LEAST_SHARE_OF_DISK, _LEAST_BYTES = 0.01, 1 << 20
 _BYTES_A_SECOND = 200 << 20
 # The file system's own writes, which no process is charged for: a journal's commit at most for each call.
 _COMMIT_BYTES, _COMMIT_TIMES, _METADATA_SHARE = 64 << 10, 16, 0.1
+# With less memory, a process mostly stays in the CPU's cache.
+_LARGE_RUN, _LARGE_NEIGHBOUR = 32 << 20, 64 << 20
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,14 @@ class Observed:
 
 
 def judge(seen: Observed) -> list[Disturbance]:
-    return [found for rule in (_cpu, _steal, _io, _memory, _throttle) for found in rule(seen)]
+    if not seen.machine.counted:  # not even a tick, or a sandbox that makes its counters up
+        return []
+    rules = _cpu, _steal, _io, _bandwidth, _memory, _throttle
+    return one_of_each_kind(found for rule in rules for found in rule(seen))
 
 
 def _cpu(seen: Observed) -> Iterator[Disturbance]:
     machine, own = seen.machine, seen.own
-    if not machine.counted:  # a sandbox that makes /proc/stat up
-        return
     capacity = len(seen.cpus) * machine.seconds
     # Idle time is exact, where busy time is sampled. The kernel's threads mostly serve the run's own I/O.
     taken = capacity - machine.unused - own.cpu - sum(each.cpu for each in seen.others if each.is_kernel)
@@ -103,6 +106,16 @@ def _io(seen: Observed) -> Iterator[Disturbance]:
         if worst and worst.read + worst.written > foreign / 10:
             detail += f", above all {worst}"
         yield Disturbance(Kind.IO, detail)
+
+
+def _bandwidth(seen: Observed) -> Iterator[Disturbance]:
+    """No shield parts the memory bus, and no counter shows a wait for it. So large, busy neighbours count as such."""
+    large = [each for each in seen.others if each.memory > _LARGE_NEIGHBOUR]
+    is_busy = sum(each.cpu for each in large) > seen.machine.seconds / 2
+    if seen.own.memory > _LARGE_RUN and seen.matters(seen.own.cpu) and is_busy:
+        worst = max(large, key=lambda each: each.cpu)
+        detail = f"{worst} was busy with {readable_bytes(worst.memory)}, and shares the cache and the memory bus"
+        yield Disturbance(Kind.MEMORY, detail)
 
 
 def _memory(seen: Observed) -> Iterator[Disturbance]:

@@ -2,6 +2,7 @@
 
 import os
 import resource
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -25,6 +26,8 @@ class OwnUse:
     waited: float = 0
     # The longest that any of them ran or was ready to.
     longest_awake: float = 0
+    # The most that it was seen to hold, less what the watcher's own process held at the start.
+    memory: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Other:
         if not earlier or earlier.cpu > self.cpu:  # its number has been used again
             return self
         cpu, read, written = self.cpu - earlier.cpu, self.read - earlier.read, self.written - earlier.written
-        return replace(self, cpu=cpu, read=read, written=written)
+        return replace(self, cpu=cpu, read=read, written=written, memory=max(self.memory, earlier.memory))
 
 
 def _threads(pid: int) -> list[str]:
@@ -81,17 +84,23 @@ def _stat(pid: int) -> tuple[str, list[str]]:
     return head.partition("(")[2], rest.split()
 
 
+def _memory(pid: int) -> int:
+    return sum(map(int, read_line(f"/proc/{pid}/statm").split()[1:2])) * PAGE
+
+
 class Family:
     def __init__(self) -> None:
         self.pids: set[int] = set()
         # For each thread, how long it has run, and how long it has waited for a CPU.
         self._threads: dict[str, tuple[float, float]] = {}
+        self._most_memory, self._watchers_memory = 0, _memory(os.getpid())
         self.look()
         self._threads_before, self._before = dict(self._threads), self._totals()
 
     def look(self) -> None:
         members = family()
         self.pids = set(members)
+        self._most_memory = max(self._most_memory, sum(map(_memory, members)))
         for thread in (thread for threads in members.values() for thread in threads):
             if times := read_line(f"{thread}/schedstat").split():
                 self._threads[thread] = int(times[0]) / 1e9, int(times[1]) / 1e9
@@ -111,6 +120,7 @@ class Family:
             seen_cpu=sum(ran for ran, _ in spent),
             waited=sum(waited for _, waited in spent),
             longest_awake=max(map(sum, spent), default=0),
+            memory=self._most_memory - self._watchers_memory,
         )
 
     def _totals(self) -> OwnUse:
@@ -119,10 +129,10 @@ class Family:
         cpu = sum(usage.ru_utime + usage.ru_stime for usage in usages)
         for pid in self.pids - {os.getpid()}:
             cpu += sum(map(int, _stat(pid)[1][11:15])) * TICK
-        traffic = [numbers_in(f"/proc/{pid}/io") for pid in self.pids]
-        return OwnUse(
-            cpu, *(sum(each.get(key, 0) for each in traffic) for key in ("read_bytes", "write_bytes", "syscw"))
-        )
+        traffic = Counter[str]()
+        for pid in self.pids:
+            traffic.update(numbers_in(f"/proc/{pid}/io"))
+        return OwnUse(cpu, traffic["read_bytes"], traffic["write_bytes"], traffic["syscw"])
 
 
 def everyone() -> dict[int, Other]:

@@ -17,6 +17,7 @@ from hostagent.bench.watch.tasks import Other, OwnUse
 
 MIB = 1 << 20
 HOG = Other(412, "stress", last_cpu=0, cpu=3.1)
+STREAM = Other(413, "stream", last_cpu=9, cpu=10, memory=256 * MIB)
 
 
 def seen(cpus=1, cores=None, busy=None, others=(), **use):
@@ -55,6 +56,9 @@ CASES = {
     ),
     "a stall for memory": (seen(memory_stall=0.5), ["memory"]),
     "its cache was pushed out": (seen(**READER, read=9000 * MIB, refaulted=9000 * MIB), ["memory"]),
+    "a large, busy neighbour": (seen(own_memory=200 * MIB, others=[STREAM]), ["memory"]),
+    "beside a small run": (seen(own_memory=9 * MIB, others=[STREAM]), []),
+    "a large neighbour that rests": (seen(own_memory=200 * MIB, others=[replace(STREAM, cpu=1)]), []),
     "a quota": (seen(own_cpu=5, own_waited=5, over_quota=5), ["throttle"]),
     "heat": (seen(overheated=1), ["throttle"]),
 }
