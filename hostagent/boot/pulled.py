@@ -53,11 +53,11 @@ def apply_kept(request: Request, bundle: Path, warning: str | None) -> int:
     def work(trials: Trials) -> _Next:
         kept, trial = trials.copy.load(), trials.record.trial
         if trial and trial.stage is Stage.GOING_BACK:
-            return trials.go_back(trial.reason)
+            return trials.go_back(trial, trial.reason)
         if not kept or (trials.copy.current / "code").resolve() != bundle:  # it changed while this run waited
             return partial(run_kept, {"by": trials.by, "warning": warning})
         if trial:
-            return trials.apply(kept.config, warning=warning)
+            return trials.apply(trial, kept.config, warning=warning)
         return apply(kept.config, trials.by, bundle, warning).code
 
     return _locked(request, bundle, work)
@@ -75,11 +75,11 @@ def follow(request: Request, bundle: Path) -> int:
         trials.end_if_pushed_over()
         if trial := trials.record.trial:
             if trial.stage is Stage.GOING_BACK:
-                trials.go_back(trial.reason)
+                trials.go_back(trial, trial.reason)
             elif trial.stage is Stage.APPLYING or trial.boot != boot_id():  # the run was killed
                 then = partial(run_kept, {"by": trials.by})
             elif trial.stage is Stage.SOAKING:
-                trials.judge(check=False)
+                trials.judge(trial, check=False)
         if trials.record.waiting:
             _go_on_waiting(trials, trials.record.waiting)
         if not trials.settle():
@@ -148,8 +148,8 @@ class _Pull:
         self._copy, self._record, self._bundle = trials.copy, trials.record, trials.code
 
     def run(self) -> _Next:
-        if self._record.trial and self._record.trial.stage is Stage.GOING_BACK:
-            code = self._trials.go_back(self._record.trial.reason)
+        if (trial := self._record.trial) and trial.stage is Stage.GOING_BACK:
+            code = self._trials.go_back(trial, trial.reason)
             if self._record.trial:  # it was cut off again
                 return code
         kept, pulled, name = self._copy.load(), self._copy.last_pulled(), self._bundle.name
@@ -168,9 +168,9 @@ class _Pull:
             return self._on_a_new_host(offer, config, rollouts)
         if trial := self._record.trial:
             if trial.offer.bundle == name:
-                return self._trials.apply(config, self._as_pulled(config))
+                return self._trials.apply(trial, config, self._as_pulled(config))
             if trial.way_back and trial.way_back.pulled.bundle == name:
-                return self._trials.go_back("")
+                return self._trials.go_back(trial, "")
         elif pulled.bundle == name or self._copy.has_code_of(self._bundle):
             return self._apply_untried(offer, config, rollouts)
         refusal = self._record.refused.get(name)
@@ -209,8 +209,8 @@ class _Pull:
                 return self._fleets_last_good(offer, rollouts) or self._stay(outcome.FELL_BACK + _halted(offer))
             if answer is not Answer.GO:
                 return self._stay(f"{outcome.FELL_BACK}the bundle {offer.bundle[:12]} waits for its turn.")
-        self._trials.begin(offer, config)
-        return self._trials.apply(config, self._as_pulled(config))
+        trial = self._trials.begin(offer, config)
+        return self._trials.apply(trial, config, self._as_pulled(config))
 
     def _on_a_new_host(self, offer: Offer, config: HostConfig, rollouts: Rollouts | None) -> _Next:
         """It has nothing to go back to, so it tries nothing that it need not."""

@@ -66,7 +66,7 @@ class Trials:
         pace = Pace(terms.max_fail if max_fail is None else max_fail, follow_up.seconds_between(terms.soak))
         return Turns(fleet, offer.bundle, offer.source, pace) if fleet else None
 
-    def begin(self, offer: Offer, config: HostConfig) -> None:
+    def begin(self, offer: Offer, config: HostConfig) -> Trial:
         """A bundle that was still soaking never became the last good one."""
         earlier, kept = self.record.trial, self.copy.load()
         if earlier:
@@ -84,6 +84,7 @@ class Trials:
         self.record.trial = trial
         if self.record.waiting and self.record.waiting.offer == offer:
             self.record.waiting = None
+        return trial
 
     def bear_witness(self, offer: Offer, config: HostConfig) -> None:
         """Soak a bundle that the host has already."""
@@ -91,14 +92,12 @@ class Trials:
             trial = Trial(offer, config.revision["digest"], None, [], True, soak.units_at_work(), Stage.SOAKING)
             self.record.trial = replace(trial, boot=boot_id(), since=time.monotonic())
 
-    def apply(self, config: HostConfig, pulled: Pulled | None = None, warning: str | None = None) -> int:
+    def apply(self, trial: Trial, config: HostConfig, pulled: Pulled | None = None, warning: str | None = None) -> int:
         """The bundle that is on trial, whose code this is. It is kept first, so that it is what a boot starts."""
-        trial = self.record.trial
-        assert trial
         if trial.stage is not Stage.SOAKING or trial.boot != boot_id():
             trial.stage, trial.boot, trial.starts = Stage.APPLYING, boot_id(), trial.starts + 1
         if trial.starts > _MOST_STARTS:
-            return self.go_back(f"the host or the run went down {_MOST_STARTS} times before it had soaked")
+            return self.go_back(trial, f"the host or the run went down {_MOST_STARTS} times before it had soaked")
         with self.no_other_run():
             trial.digest = config.revision["digest"]
             self.save()
@@ -115,30 +114,27 @@ class Trials:
             return ending.code
         if ending.error:
             trial.has_failed_step = True
-            return self.go_back(headline(ending.error))
+            return self.go_back(trial, headline(ending.error))
         if trial.stage is Stage.APPLYING:
             trial.stage, trial.since = Stage.SOAKING, time.monotonic()
             trial.units_at_work = sorted({*trial.units_at_work, *soak.units_at_work()})
             self.save()
-        return self.judge(check=True)
+        return self.judge(trial, check=True)
 
-    def judge(self, *, check: bool) -> int:
-        trial = self.record.trial
-        assert trial
+    def judge(self, trial: Trial, *, check: bool) -> int:
         is_over = time.monotonic() - trial.since >= self.terms.soak
         found = soak.troubles(trial.units_at_work, trial.since, check=check or is_over)
         if new := [text for name, text in found.items() if name not in trial.known]:
-            return self.go_back("; ".join(new))
+            return self.go_back(trial, "; ".join(new))
         if is_over:
             outcome.say(f"The bundle {trial.offer.bundle[:12]} has soaked, and is the last good one.")
-            self._end(Result.NO_EVIDENCE if found or holds.placed() else Result.PASSED)
+            self._end(trial, Result.NO_EVIDENCE if found or holds.placed() else Result.PASSED)
         return 0
 
-    def go_back(self, reason: str) -> int:
-        trial, max_fail = self.record.trial, self.terms.max_fail
-        assert trial
+    def go_back(self, trial: Trial, reason: str) -> int:
+        max_fail = self.terms.max_fail
         if not (trial.way_back and self.copy.last_good()):
-            self._end(Result.NO_EVIDENCE)
+            self._end(trial, Result.NO_EVIDENCE)
             return outcome.REPORTED if trial.has_failed_step else 0
         trial.stage, trial.reason = Stage.GOING_BACK, reason
         self.save()
@@ -148,7 +144,7 @@ class Trials:
             self._send()
         warning = self._put_the_last_good_back(trial, trial.way_back)
         if not warning:
-            self._end(Result.NO_EVIDENCE)
+            self._end(trial, Result.NO_EVIDENCE)
             return 0
         code = run_kept({"by": self.by, "warning": warning, "going_back": True})
         error = (last_run(STATE) or {}).get("error") if code else None
@@ -165,7 +161,7 @@ class Trials:
             if reason:
                 self.record.refused[trial.offer.bundle] = Refusal(warning, trial.is_witness)
                 self.record.refused = dict(list(self.record.refused.items())[-_MOST_REMEMBERED:])
-            self._end(verdict, max_fail)
+            self._end(trial, verdict, max_fail)
         return code
 
     def _put_the_last_good_back(self, trial: Trial, way_back: WayBack) -> str | None:
@@ -190,9 +186,10 @@ class Trials:
 
     def end_if_pushed_over(self) -> bool:
         """A push is the newer word."""
-        if not (self.record.trial and self._is_pushed_over(self.record.trial)):
+        trial = self.record.trial
+        if not (trial and self._is_pushed_over(trial)):
             return False
-        self._end(Result.NO_EVIDENCE)
+        self._end(trial, Result.NO_EVIDENCE)
         return True
 
     def _is_pushed_over(self, trial: Trial) -> bool:
@@ -211,9 +208,8 @@ class Trials:
             self._report(waiting.offer, Result.NO_EVIDENCE)
         waiting.has_turn = False
 
-    def _end(self, result: Result, max_fail: int | None = None) -> None:
-        assert self.record.trial
-        self._report(self.record.trial.offer, result, self.record.trial.reason, max_fail)
+    def _end(self, trial: Trial, result: Result, max_fail: int | None = None) -> None:
+        self._report(trial.offer, result, trial.reason, max_fail)
         self.record.trial = None
         self.save()
 
@@ -278,10 +274,10 @@ def run_kept(request: dict[str, object]) -> int:
         code = hand_over(str((BootstrapCopy(STATE).current / "code").resolve()), request | {"stay": True})
     finally:
         del os.environ[STAYING]
-    with suppress(OSError, ValueError, KeyError):
+    with suppress(Failure, OSError):
         summary = last_run(STATE) or {}
-        if request.get("warning") and summary.get("warning", "").endswith("the run's log says why."):
-            amend_last_run(warning=request["warning"])  # an earlier release says that the newest could not start
+        if summary.get("by") == request["by"] and summary.get("warning") != request.get("warning"):
+            amend_last_run(warning=request.get("warning"))  # an earlier release says that the newest could not start
     return code
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from hostagent import Failure
 from hostagent.agent.engine.applied import Applied
-from hostagent.agent.engine.bootstrap_copy import BootstrapCopy
+from hostagent.agent.engine.bootstrap_copy import BootstrapCopy, Pulled
 from hostagent.agent.engine.events import Event
 from hostagent.agent.engine.history import past_runs
 from hostagent.agent.engine.host_config import HostConfig
@@ -120,7 +120,7 @@ def test_pulled_format_1(tmp_path):
     copy = BootstrapCopy(tmp_path)
     copy.folder.mkdir()
     shutil.copy(SAMPLES / "pulled-1.json", copy._pulled)
-    assert copy.last_pulled() == ("5f1d0c7a9b3e2d48", "0a1b2c3d4e5f")
+    assert copy.last_pulled() == Pulled("5f1d0c7a9b3e2d48", "0a1b2c3d4e5f")
 
 
 def test_status_gives_one_account_and_marks_the_past():

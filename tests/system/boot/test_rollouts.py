@@ -132,6 +132,8 @@ def test_a_rollout_halts_tells_once_and_gives_a_new_host_the_last_good_bundle(
     good = rollout.summary(store)["bundle"]
 
     publish(config("bad", gate + step("check", exists="/only-on-the-new-host")), "--sign", "key")
+    host.sh(f"touch /broken; {PULL}; grep good /etc/note; rm /broken; systemctl start hostagent-health")
+    assert rollout.summary(store)["failed"] == [], "a host that was unfit before is no evidence"
     host.sh(f"{PULL}; {PULL}; systemctl start hostagent-health")
     assert rollout.summary(store).items() >= {"state": "halted", "passed": [], "failed": [host.name]}.items()
     host.wait_until("test -s /told")
