@@ -1,5 +1,6 @@
 """Every kind of store keeps the same promises."""
 
+import errno
 import json
 import logging
 import os
@@ -234,6 +235,15 @@ def test_a_folder_follows_no_link_and_reads_only_files_of_a_sane_size(tmp_path):
         with pytest.raises(Failure):
             act()
     assert (outside / "secret").read_text() == "secret"
+
+
+def test_a_full_folder_keeps_what_it_had(tmp_path, mocker):
+    store = open_store(str(tmp_path))
+    store.write("key", b"old", None)
+    mocker.patch("os.fsync", side_effect=OSError(errno.ENOSPC, "No space left on device"))
+    with pytest.raises(Failure, match="The disk is full"):
+        store.write("key", b"new", store.read("key").tag)
+    assert store.read("key").data == b"old" and not os.listdir(tmp_path / ".drafts")
 
 
 def test_what_is_made_in_a_folder_has_its_mode(tmp_path):
