@@ -68,6 +68,7 @@ def standing(phase="in_service", fault=None, *, since="2027-01-05T10:00:00Z", re
         "checked": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         "checks": [check],
         "workers": [],
+        "holds": [{"kind": "fault", "reason": fault}] if fault and phase != "waiting" else [],
         "found": {},
         "figures": [],
     }

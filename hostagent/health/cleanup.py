@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import pwd
+import re
 import stat
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -15,11 +16,13 @@ from hostagent.agent.engine.state import State
 from hostagent.base.errors import Failure
 from hostagent.base.paths import FULL_TIER, RUN, STATE
 from hostagent.base.values import Size
-from hostagent.system import commands, processes, stored
+from hostagent.store.settings import FleetSettings
+from hostagent.system import commands, processes, stored, units
 from hostagent.system.folders import opened_folder
-from hostagent.system.mounts import read_mounts
+from hostagent.system.mounts import LOCAL_TYPES, mount_holding, read_mounts
 
 from .room import FULL, Room
+from .workers import Workers
 
 log = logging.getLogger(__name__)
 SCHEMA = 1
@@ -33,6 +36,7 @@ _SYSTEM = (
 # What lies directly in these is other people's. So it is in every folder that holds one of those above.
 _SHARED = "/home", "/root", "/media", "/mnt", "/srv", "/var/spool", "/var/mail", "/var/log", "/var/cache"
 _ALWAYS_KEPT = "lost+found", "systemd-private-*"
+_OWN_FILE_SYSTEMS = (*LOCAL_TYPES, "tmpfs", "overlay")
 
 
 def check_path(path: str) -> None:
@@ -49,6 +53,9 @@ def check_place(path: str) -> None:
     check_path(path)
     if (real := os.path.realpath(path)) != path:
         raise Failure(f"{path} leads through a link to {real}, and cleaning follows none.", "Write the real path.")
+    if (kind := mount_holding(path).type) not in _OWN_FILE_SYSTEMS:
+        cause = f"{path} is on a file system of the type {kind}, where other hosts' jobs may be at work."
+        raise Failure(cause, "Name a folder on this host's own disks, or a tmpfs.")
     for account in pwd.getpwall():
         if PurePosixPath(account.pw_dir).is_relative_to(path) and os.path.isdir(account.pw_dir):
             cause = f"{path} holds the home of {account.pw_name}, with its keys and settings."
@@ -98,7 +105,7 @@ class Rule:
             opened = f"/proc/self/fd/{descriptor}"
             if os.readlink(opened) != path:
                 raise Failure(f"{path} was moved while it was being cleaned.")
-            spared = _names_in(path, {*processes.paths_in_use(), *(mount.path for mount in read_mounts())})
+            spared = _names_in(path, _paths_in_use() | _paths_of_workers())
             names = [name for name in os.listdir(opened) if name not in spared and not self._keeps(name)]
             for name in sorted(names, key=lambda name: _last_use(f"{opened}/{name}")):
                 if self._has_enough():
@@ -110,6 +117,21 @@ class Rule:
 
     def _keeps(self, name: str) -> bool:
         return any(name == glob or fnmatchcase(name, glob) for glob in (*self.keep, *_ALWAYS_KEPT))
+
+
+def _paths_in_use() -> set[str]:
+    store = os.path.realpath(FleetSettings.installed().store or "/")
+    return {*processes.paths_in_use(), *(mount.path for mount in read_mounts()), store}
+
+
+def _paths_of_workers() -> set[str]:
+    """What they need to start again. They are stopped meanwhile, so no process has it open."""
+    paths = set()
+    for unit in filter(None, (worker.unit for worker in Workers().all)):
+        shown = units.show(unit, "ExecStart,WorkingDirectory,EnvironmentFiles")
+        paths |= {*re.findall(r"/[^\s;]+", " ".join(shown.values())), shown["WorkingDirectory"]}
+    of_buildbot = {f"{path}/{name}" for path in paths for name in ("buildbot.tac", "info")}
+    return set(map(os.path.realpath, filter(os.path.exists, paths | of_buildbot)))
 
 
 def _names_in(folder: str, paths: set[str]) -> set[str]:

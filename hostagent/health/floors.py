@@ -91,7 +91,8 @@ def _faults(
             elif each.probe == NOISE or _has_fallen(best_of(past()).get(key), each, floor):
                 yield fault
             else:
-                yield Finding(name, "fail", fault.detail, "It is not known to have been faster. Check the floor.")
+                fix = "It is not known to have been faster. Check the floor."
+                yield Finding(name, "fail", fault.detail, fix, code=Code.UNEXPECTED)
 
 
 def _has_fallen(best: Measurement | None, now: Measurement, floor: float) -> bool:

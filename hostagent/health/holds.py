@@ -1,8 +1,7 @@
 """The reasons to keep workers out. Several can stand at once, and only its owner removes each."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,17 +68,6 @@ def place(kind: HoldKind, reason: str) -> None:
             Files().write(str(path), reason)
             return
     Files().write(str(_files(kind)[-1]), reason)
-
-
-@contextmanager
-def placed_unless_it_fails(kind: HoldKind, reason: str) -> Iterator[None]:
-    """For what takes the machine down: no worker may return meanwhile, even if the fault seems gone."""
-    place(kind, reason)
-    try:
-        yield
-    except Exception:
-        lift(kind)
-        raise
 
 
 def seconds_held(kind: HoldKind) -> float:

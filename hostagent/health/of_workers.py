@@ -7,21 +7,21 @@ from typing import Any
 
 from hostagent.base.sysfs import process_identity
 from hostagent.base.values import readable_bytes
-from hostagent.system import processes
+from hostagent.system import processes, units
 
 from .finding import Code, Finding
 from .isolation import run_apart
 from .settings import Settings
-from .workers import Worker, Workers, _marks
+from .workers import GPU_DAEMONS, Worker, Workers, _marks
 
+# For each worker, the start of its unit that each miss in a row was of. So one that starts anew has missed none.
+Misses = dict[str, list[str]]
 _MISSES_TO_A_HANG = 3
 # A job's last process takes a moment to free a GPU, and Buildbot to begin a build's next step.
 _SECONDS_TO_LEAVE = 2
-# They use a GPU between jobs by design. The kernel cuts a name to 15 letters.
-_DAEMONS = ("nv-hostengine", "dcgm", "nvidia-cuda-mps", "nvidia-persiste", "nv-fabricmanage", "gpud", "Xorg")
 
 
-def failed_workers(workers: Workers, settings: Settings, misses: dict[str, int]) -> list[Finding]:
+def failed_workers(workers: Workers, settings: Settings, misses: Misses) -> list[Finding]:
     """Warnings, since a drain would only take the sound workers out too. `misses` is brought up to date."""
     findings, hung = [], _hung(workers, settings, misses)
 
@@ -39,26 +39,31 @@ def failed_workers(workers: Workers, settings: Settings, misses: dict[str, int])
     return findings
 
 
-def _hung(workers: Workers, settings: Settings, misses: dict[str, int]) -> set[str]:
+def _hung(workers: Workers, settings: Settings, misses: Misses) -> set[str]:
     asked = workers.where(lambda worker: worker.can_hang() and worker.state() == "running")
     answers = run_apart({f"alive/{it.name}": partial(_is_alive, it) for it in asked}, settings.timeout)
     for worker, said in zip(asked, answers.values(), strict=True):
         if said.values == [False] or said.has_hung:
-            misses[worker.name] = misses.get(worker.name, 0) + 1
+            start = units.show(worker.unit, "InvocationID")["InvocationID"]
+            misses[worker.name] = [start] * min(misses.get(worker.name, []).count(start) + 1, _MISSES_TO_A_HANG)
         elif said.values:
             misses.pop(worker.name, None)
-    return {worker.name for worker in asked if misses.get(worker.name, 0) >= _MISSES_TO_A_HANG}
+    return {worker.name for worker in asked if _hangs(worker, misses)}
+
+
+def _hangs(worker: Worker, misses: Misses) -> bool:
+    return len(misses.get(worker.name, ())) == _MISSES_TO_A_HANG
 
 
 def _is_alive(worker: Worker) -> Iterator[bool]:
     yield worker.is_alive()
 
 
-def mark_the_hung(workers: Sequence[Worker], misses: Mapping[str, int]) -> None:
+def mark_the_hung(workers: Sequence[Worker], misses: Misses) -> None:
     """So that their stop does not wait for ever for an exit that will not come."""
     for worker in workers:
         if worker.can_hang():
-            _marks.set_hung(worker.unit, misses.get(worker.name, 0) >= _MISSES_TO_A_HANG)
+            _marks.set_hung(worker.unit, _hangs(worker, misses))
 
 
 def held_gpus(workers: Workers, users: Mapping[str, Sequence[Sequence[int]]], known: list[Any]) -> Iterator[Finding]:
@@ -68,7 +73,7 @@ def held_gpus(workers: Workers, users: Mapping[str, Sequence[Sequence[int]]], kn
     if not (pids and workers.all):
         return
     names = {process.pid: process.name for process in processes.everyone()}
-    pids = {pid for pid in pids if not names.get(pid, "").startswith(_DAEMONS)}
+    pids = {pid for pid in pids if not names.get(pid, "").startswith(GPU_DAEMONS)}
     if new := (pids - {identity[0] for identity in known}) & workers.strays():
         time.sleep(_SECONDS_TO_LEAVE)
         known += map(process_identity, new & workers.strays())

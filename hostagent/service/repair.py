@@ -2,23 +2,28 @@
 
 import logging
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from hostagent.agent.engine.secrets.past_secrets import PastSecrets
 from hostagent.base.errors import Failure, explain
 from hostagent.base.paths import STATE
 from hostagent.bench.measurement import measurements_in
+from hostagent.health import holds
 from hostagent.health.finding import reason_of
 from hostagent.health.floors import judge
 from hostagent.health.gate import record, repairs
 from hostagent.health.gate.checking import check_and_act, forget_messages
-from hostagent.health.gate.events import GpusProbed, RemedyAsked, RemedyEnded, TimePassed
+from hostagent.health.gate.events import GpusProbed, RemedyAsked, RemedyEnded, TimePassed, Vacated
 from hostagent.health.gate.gate import Gate, open_gate
+from hostagent.health.gate.observe import Observer
 from hostagent.health.gate.state import Repair, Stage
+from hostagent.health.holds import HoldKind
 from hostagent.health.ladder import Impact
 from hostagent.health.remedies import remedy_named
 from hostagent.health.settings import GPU_PROBES, Settings
-from hostagent.health.workers import Workers, may_be_busy
+from hostagent.health.workers import may_be_busy
+from hostagent.store.fleet import Fleet
 from hostagent.system.lock import run_lock
 
 from .tell import tell
@@ -26,6 +31,10 @@ from .tell import tell
 log = logging.getLogger(__name__)
 _LONGEST_PAUSE, _SECONDS_TO_ASK_AGAIN = 5, 20
 _SECONDS_FOR_PROBES = 600
+_HOLDS = {
+    Impact.REBOOT: (HoldKind.BOOT, "it reboots, to repair itself"),
+    Impact.REPLACE: (HoldKind.ENDING, "it has asked for a new machine"),
+}
 
 
 def repair() -> None:
@@ -35,29 +44,37 @@ def repair() -> None:
         if not state.repair or state.stage is Stage.WAITING:
             return
         if state.stage is Stage.RUNNING:
-            with open_gate() as gate:
+            with _run_lock(), open_gate() as gate:
                 gate.handle(RemedyEnded("it was cut short"))
         elif state.stage is Stage.VERIFYING:
             _verify(settings)
-        elif Workers().where(may_be_busy):
+        elif _has_jobs_to_wait_for(Observer(settings)):
             pause = min(pause * 1.2, _LONGEST_PAUSE)  # a thousand nodes may be asking one controller
             time.sleep(pause)
-        elif not _try(state.repair, settings):
+        elif not _try(settings):
             time.sleep(min(settings.interval, _SECONDS_TO_ASK_AGAIN))
 
 
-def _try(planned: Repair, settings: Settings) -> bool:
+def _run_lock() -> AbstractContextManager[object]:
+    """No remedy runs beside a `provision`, or beside another."""
+    return run_lock(STATE, "repair", log.info, lambda: False)
+
+
+def _has_jobs_to_wait_for(host: Observer) -> bool:
+    has_a_dead_daemon = host.workers.where(lambda daemon: daemon.needs_restart(), host.daemons)
+    return not has_a_dead_daemon and bool(host.workers.where(may_be_busy))
+
+
+def _try(settings: Settings) -> bool:
     """False if it has to wait."""
-    with run_lock(STATE, "repair", log.info, lambda: False):
+    with _run_lock():
         with open_gate() as gate:
             gate.holds_the_run_lock = True
             check_and_act(gate)  # the trouble may have ended with the job
-            if _has_room_for(planned, gate):
-                gate.handle(RemedyAsked())
+            _vacate(gate)
+            gate.handle(RemedyAsked())
         if not (begun := gate.state.repair) or begun.stage is not Stage.RUNNING:
             return gate.state.stage is not Stage.DRAINING
-        if begun.impact >= Impact.REBOOT:
-            tell()  # the host may never come back
         error = _run(begun, settings)
     with open_gate() as gate:
         if not error:
@@ -68,21 +85,36 @@ def _try(planned: Repair, settings: Settings) -> bool:
     return True
 
 
-def _has_room_for(planned: Repair, gate: Gate) -> bool:
-    seen = gate.handle(TimePassed())
-    if not (gate.state.repair and repairs.is_ready(gate.state, seen, gate.policy)):
-        return False
-    if gate.state.repair.remedy != planned.remedy:
-        return False
-    gated = gate.observer.gated
-    return planned.impact < Impact.GPU or gate.workers.where(lambda worker: worker.vacate(), gated) == gated
+def _vacate(gate: Gate) -> None:
+    seen, gated = gate.handle(TimePassed()), gate.observer.gated
+    if gate.state.repair and gate.state.repair.impact >= Impact.GPU and repairs.is_due(gate.state, seen, gate.policy):
+        gate.handle(Vacated(gate.workers.where(lambda worker: worker.vacate(), gated) == gated))
+
+
+@contextmanager
+def _going_down(impact: Impact) -> Iterator[None]:
+    """No worker may return meanwhile, even if the fault seems gone."""
+    if impact is Impact.REBOOT and not record.outlasts_a_boot():
+        raise Failure(f"{record.FILE} cannot be written, so the reboots could not be counted.")
+    tell()  # the host may never come back
+    kind, reason = _HOLDS[impact]
+    holds.place(kind, reason)
+    try:
+        if impact is Impact.REPLACE and (fleet := Fleet.joined()):
+            fleet.leave(replaced=True)
+        yield
+    except Exception:
+        holds.lift(kind)
+        raise
 
 
 def _run(begun: Repair, settings: Settings) -> str:
     """Gives its error, as every user may read it."""
     log.info("Trying %s.", begun.remedy)
     try:
-        remedy_named(begun.remedy, settings).run(begun.troubles)
+        with _going_down(begun.impact) if begun.impact in _HOLDS else nullcontext():
+            if begun.remedy != repairs.PROBES.remedy:
+                remedy_named(begun.remedy, settings).run(begun.troubles)
     except (Exception, SystemExit) as error:
         lines = PastSecrets(STATE).masked(explain(error)).splitlines() or ["it failed"]
         log.warning("%s failed: %s", begun.remedy, "\n".join(lines))
@@ -96,15 +128,15 @@ def _verify(settings: Settings) -> None:
     state = gate.state
     if state.unproven and all(fault in state.unproven for fault in state.faults if fault.is_of_a_gpu):
         log.info("Running the GPU probes.")
-        error = _probe_gpus(settings)
+        probed = _probe_gpus(settings)
         with open_gate() as gate:
-            gate.handle(GpusProbed(error))
+            gate.handle(probed)
     with open_gate() as gate:
         check_and_act(gate, after=repairs.UNIT)
 
 
-def _probe_gpus(settings: Settings) -> str:
-    """Empty if they pass. One that cannot run proves nothing."""
+def _probe_gpus(settings: Settings) -> GpusProbed:
+    """One that cannot run proves nothing, either way."""
     from hostagent.bench.suite_process import Suite, run_apart  # only a GPU host needs the benchmark
     from hostagent.health.full import require_idle
 
@@ -112,8 +144,9 @@ def _probe_gpus(settings: Settings) -> str:
         require_idle("had work")
         measurements = measurements_in(run_apart(Suite(list(GPU_PROBES), []), log.info, _SECONDS_FOR_PROBES))
     except Failure as failure:
-        return failure.cause.splitlines()[0]
+        return GpusProbed(failure.cause.splitlines()[0], could_run=False)
     floors = {name: least for name, least in settings.floor.items() if name in GPU_PROBES}
     # Beside itself, a figure under its floor fails at once.
     findings = judge(measurements, measurements, floors)
-    return reason_of(each for each in findings if not each.passes) if findings else "they found no GPU"
+    error = reason_of(each for each in findings if not each.passes) if findings else "they found no GPU"
+    return GpusProbed(error, could_run=any(each.status == "fail" for each in findings))

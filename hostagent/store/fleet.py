@@ -142,8 +142,8 @@ class Fleet:
 
         if record["phase"] == "in_service":
             found.drop(is_spent)
-        is_unfit = (record.get("health") or {}).get("verdict") == "unfit"
-        if is_unfit and record["phase"] in OUT_OF_SERVICE and not found.holds(self.owner, Purpose.DRAIN):
+        is_held_by_a_fault = any(hold["kind"] == "fault" for hold in (record.get("health") or {}).get("holds", ()))
+        if is_held_by_a_fault and record["phase"] in OUT_OF_SERVICE and not found.holds(self.owner, Purpose.DRAIN):
             reason = str(record.get("reason"))[:_LONGEST_REASON]
             found.add(Slot(self.owner, Purpose.DRAIN, reason, now, was_asked_for=False))
 

@@ -4,6 +4,9 @@ import os
 import re
 from dataclasses import dataclass
 
+# Of a disk that one host has to itself.
+LOCAL_TYPES = ("ext2", "ext3", "ext4", "xfs", "btrfs", "bcachefs", "f2fs", "zfs")
+
 
 @dataclass(frozen=True)
 class Mount:

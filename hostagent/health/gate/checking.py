@@ -130,7 +130,9 @@ def _what_waits(state: State, seen: Observation, settings: Settings) -> Iterator
             yield Finding(
                 "gate", "warn", f"{what}, because {slot.refusal}", "See `hostagent fleet`.", code=Code.OVER_BUDGET
             )
-    if state.obstacle:
+    if state.repair and state.repair.is_vacated is False:
+        yield Finding("repair", "warn", f"{state.repair.remedy} has to wait until the node's other pods have left")
+    elif state.obstacle:
         yield Finding("repair", "warn", state.obstacle)
     elif repairs.account_of(state) and not (state.repair or state.is_quarantined):
         yield Finding("repair", "warn", f"{repairs.account_of(state)}, in vain", f"See `journalctl -u {repairs.UNIT}`.")

@@ -50,6 +50,7 @@ def _hear(state: State, event: Event, seen: Observation, policy: Policy) -> None
     match event:
         case Checked():
             _update_faults(state, event, seen, policy)
+            _update_chores(state, event, policy)
             _ask_for_runs(state, event, seen, policy)
             repairs.hear_of_check(state, event.after)
             slots.ask_again(state)
@@ -75,10 +76,12 @@ def _hear(state: State, event: Event, seen: Observation, policy: Policy) -> None
             state.is_checked, state.repair = True, None
         case events.SlotAnswered():
             slots.hear(state, event)
+        case events.Vacated() if state.repair:
+            state.repair.is_vacated = event.has_left
         case events.RemedyEnded():
             repairs.end(state, event.error)
         case events.GpusProbed():
-            repairs.hear_of_probes(state, event.error)
+            repairs.hear_of_probes(state, event)
         case events.NotificationQueued():
             telling.queue(state, event.notification)
         case events.NotificationSent():
@@ -106,22 +109,30 @@ def _update_faults(state: State, checked: Checked, seen: Observation, policy: Po
         state.wrong_data += [each for each in faults if each.code == Code.WRONG_DATA and each not in state.wrong_data]
     faults += [fault for fault in state.wrong_data if fault not in faults]
     failing = {fault.code for fault in faults}
-    faults += [fault for fault in state.unproven if fault.code not in failing]
+    unproven = [fault for fault in state.unproven if fault.code not in failing]
+    faults += unproven
 
     # An unknown never clears a fault.
     unsettled = {finding.name for finding in checked.findings if finding.status == "unknown"} | checked.unsettled
     unsettled -= {fault.name for fault in faults}
     faults += [fault for fault in state.faults if fault.name in unsettled]
+    state.in_doubt = sorted(unsettled | {fault.name for fault in unproven if fault.name in state.in_doubt})
 
     faults = [fault for fault in faults if fault.name not in policy.ignored]
     if not state.faults:
         state.is_drain_uncounted = _is_unplanned(faults, state, seen)
     state.faults, state.is_checked = Health(faults).faults, True
+    state.failing_since = {fault.name: state.failing_since.get(fault.name, seen.uptime) for fault in faults}
+    passed = {finding.name for finding in checked.findings if finding.status == "ok"} - state.failing_since.keys()
+    state.has_passed = sorted(passed.union(state.has_passed))
 
+
+def _update_chores(state: State, checked: Checked, policy: Policy) -> None:
     chores = [finding for finding in checked.findings if finding.is_a_chore and policy.ladder(finding)]
-    if state.stage in (Stage.DRAINING, Stage.RUNNING):  # the drain itself hides a worker that loops or hangs
-        codes = {chore.code for chore in chores}
-        chores += [chore for chore in state.chores if chore.code not in codes]
+    is_drained = state.stage in (Stage.DRAINING, Stage.RUNNING)
+    if is_drained and all(chore.code != Code.WORKER_FAILED for chore in chores):
+        # The drain itself hides a worker that loops or hangs.
+        chores += [chore for chore in state.chores if chore.code == Code.WORKER_FAILED]
     state.chores = chores
 
 

@@ -70,6 +70,13 @@ class SlotAnswered:
 
 
 @dataclass(frozen=True)
+class Vacated:
+    """What is no job has been asked to leave the node."""
+
+    has_left: bool
+
+
+@dataclass(frozen=True)
 class RemedyAsked:
     """The repair's unit will run the remedy, if the state then says that it is running."""
 
@@ -83,6 +90,7 @@ class RemedyEnded:
 class GpusProbed:
     # Empty if they passed.
     error: str = ""
+    could_run: bool = True
 
 
 @dataclass(frozen=True)
@@ -104,6 +112,7 @@ Event = (
     | MeasurementAsked
     | GateRemoved
     | SlotAnswered
+    | Vacated
     | RemedyAsked
     | RemedyEnded
     | GpusProbed

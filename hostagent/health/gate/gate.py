@@ -29,7 +29,7 @@ from .state import Policy, State
 
 log = logging.getLogger(__name__)
 _CHECKS_BETWEEN_RUNS = 15
-_SECONDS_TO_FALL_IDLE = 10
+_SECONDS_TO_FALL_IDLE, _SECONDS_TO_LAST = 10, 15
 # An effect can make room for another: a drain lets a daemon start, or shows that the budget is spent.
 _MOST_STEPS = 8
 
@@ -52,7 +52,13 @@ def open_gate() -> Iterator["Gate"]:
 
 def policy_of(settings: Settings | None) -> Policy:
     asked = settings or Settings()
-    return Policy(bool(settings), frozenset(asked.ignore), asked.max_returns, _CHECKS_BETWEEN_RUNS * asked.interval)
+    return Policy(
+        has_gate=bool(settings),
+        ignored=frozenset(asked.ignore),
+        max_returns=asked.max_returns,
+        seconds_between_runs=_CHECKS_BETWEEN_RUNS * asked.interval,
+        seconds_to_last=min(asked.interval, _SECONDS_TO_LAST),
+    )
 
 
 def _what_is_observed(state: State) -> object:
@@ -78,6 +84,7 @@ class Gate:
     def handle(self, event: Event) -> Observation:
         """Gives the host as it was last seen."""
         for _ in range(_MOST_STEPS):
+            self.state.placed = holds.placed()  # a spot notice does not wait for the gate's lock
             self._update_marks()
             seen, before = self._observe(event), self.state
             self.state, effects = decide(self.state, event, seen, self.policy)

@@ -38,7 +38,7 @@ class SeenWorker:
     reason: str | None = None
     keeps_its_drain: bool = True
     budget: Budget | None = None
-    # It is stopped because it crashed, and not because somebody stopped it.
+    # Its unit is down because it crashed, and not because somebody stopped it.
     has_died: bool = False
 
 
@@ -48,6 +48,8 @@ class Observation:
     now: float
     uptime: float
     workers: tuple[SeenWorker, ...] = ()
+    # They may have jobs, and nothing can ask them.
+    unknown_workers: tuple[str, ...] = ()
     is_gate_open: bool = False
     closed_for: str = ""
     daemons_wait: bool = False

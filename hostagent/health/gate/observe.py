@@ -1,7 +1,7 @@
 """Look at the host, and change nothing."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from hostagent.base.paths import LAST_GOOD, STATE
@@ -11,7 +11,7 @@ from hostagent.system.lock import is_locked
 
 from .. import conditions
 from ..settings import Settings, damaged_files
-from ..workers import Worker, Workers, _marks
+from ..workers import WORKERS, Worker, Workers, _marks, kubernetes
 from ..workers._unit import UnitWorker
 from .budget import budget_of, has_store
 from .observation import Observation, SeenWorker, WorkerState
@@ -44,6 +44,7 @@ class Observer:
             now=time.time(),
             uptime=time.monotonic(),
             workers=tuple(seen.values()),
+            unknown_workers=tuple(self._unknown_workers()) if is_unfit else (),
             is_gate_open=conditions.MAY_WORK.exists(),
             closed_for=read_line(conditions.REASON),
             daemons_wait=has_refused_daemon or not conditions.CHECKED.exists(),
@@ -55,6 +56,14 @@ class Observer:
             missing_units=frozenset(unit for unit in own_units if not (conditions.UNITS / unit).exists()),
         )
 
+    def _unknown_workers(self) -> Iterator[str]:
+        named = (self.settings and self.settings.gate) or ()
+        for name in named:
+            if name not in WORKERS.names() and not any(worker.is_called(name) for worker in self.workers.all):
+                yield name
+        if kubernetes.NAME not in named and kubernetes.running_kubelet():
+            yield kubernetes.NAME
+
     def _see(self, worker: Worker, state: State, wants_it_idle: bool, is_unfit: bool) -> SeenWorker:
         is_gated, is_daemon = worker in self.gated, _is_daemon(worker)
         seen = SeenWorker(worker.name, WorkerState(worker.state()), is_gated, isinstance(worker, UnitWorker), is_daemon)
@@ -65,7 +74,7 @@ class Observer:
             keeps_reasons = type(worker).reason is not Worker.reason
             reason = worker.reason() if keeps_reasons else state.drained.get(worker.name)
             seen = replace(seen, reason=reason, keeps_its_drain=worker.keeps_its_drain())
-        if seen.state is WorkerState.STOPPED and is_unfit:
+        if is_unfit and (is_daemon or seen.state is WorkerState.STOPPED):
             seen = replace(seen, has_died=worker.needs_restart())
         if self.settings and is_gated and is_unfit and not self.has_store:
             seen = replace(seen, budget=budget_of(worker, self.settings.max_drained))

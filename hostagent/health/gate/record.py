@@ -112,7 +112,8 @@ def _repair_part(written: Mapping[str, Any]) -> dict[str, Any]:
 
 def _repair(written: Mapping[str, Any]) -> Repair:
     troubles = list(map(Finding.from_json, written["troubles"]))
-    return Repair(str(written["remedy"]), Impact(written["impact"]), troubles, Stage(written["stage"]))
+    impact, stage = Impact(written["impact"]), Stage(written["stage"])
+    return Repair(str(written["remedy"]), impact, troubles, stage, written.get("is_vacated"))
 
 
 def _attempt(written: Mapping[str, Any]) -> Attempt:
@@ -130,7 +131,7 @@ def _notification(written: Mapping[str, Any]) -> Notification:
 
 
 def _slots(written: Mapping[str, Any]) -> dict[Limit, Slot]:
-    return {Limit(limit): Slot(it["is_held"], it["is_answered"], it["refusal"]) for limit, it in written.items()}
+    return {Limit(limit): Slot(**slot) for limit, slot in written.items()}
 
 
 def _each(read: Callable[[Any], object]) -> Callable[[Any], object]:
@@ -141,6 +142,9 @@ def _each(read: Callable[[Any], object]) -> Callable[[Any], object]:
 _REPAIR_PART: dict[str, Callable[[Any], object]] = {
     "chores": _each(Finding.from_json),
     "unproven": _each(Finding.from_json),
+    "in_doubt": list,
+    "has_passed": list,
+    "failing_since": dict,
     "account": str,
     "repair": _repair,
     "attempts": _each(_attempt),

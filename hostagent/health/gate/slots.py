@@ -59,7 +59,7 @@ def ask_again(state: State) -> None:
 
 def hear(state: State, answer: SlotAnswered) -> None:
     slot = state.slots[answer.limit]
-    slot.is_answered, slot.refusal = True, answer.refusal
+    slot.is_answered, slot.refusal, slot.is_store_down = True, answer.refusal, answer.is_held is None
     if answer.is_held is False and not answer.refusal:
         del state.slots[answer.limit]
     elif answer.is_held is not None or answer.limit is Limit.MAX_OUT:  # no reboot starts on an old answer
@@ -91,9 +91,9 @@ def _to_drain(state: State) -> TakeSlot | None:
 
 
 def _to_go_down(state: State, seen: Observation) -> TakeSlot | None:
-    """Not while it waits for its jobs, which would keep the hosts that are idle waiting too."""
+    """Not while it waits for its jobs or its pods, which would keep the hosts that are idle waiting too."""
     if not state.repair or state.repair.impact < Impact.REBOOT or state.stage is Stage.WAITING:
         return None
-    if state.stage is Stage.DRAINING and not seen.is_idle:
+    if state.stage is Stage.DRAINING and not (seen.is_idle and state.repair.is_vacated):
         return None
     return TakeSlot(Limit.MAX_OUT, f"{state.repair.remedy}, for {reason_of(state.repair.troubles)}")

@@ -48,6 +48,8 @@ class Repair:
     impact: Impact
     troubles: list[Finding]
     stage: Stage = Stage.WAITING
+    # Whether what is no job has left the node. None until it has been asked to.
+    is_vacated: bool | None = None
 
 
 @dataclass
@@ -72,6 +74,7 @@ class Slot:
     # Since the last check.
     is_answered: bool = False
     refusal: str = ""
+    is_store_down: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ class Policy:
     ladder: Callable[[Finding], Sequence[Rung]] = lambda _: ()
     has_store: bool = False
     can_probe_gpus: bool = False
+    # How long a fault must last before the host goes down for it.
+    seconds_to_last: float = 0
 
 
 @dataclass
@@ -100,6 +105,9 @@ class State:
     chores: list[Finding] = field(default_factory=list)
     # The GPU faults that a remedy was tried on. They stand until the probes pass.
     unproven: list[Finding] = field(default_factory=list)
+    # The faults that stand only because their checks cannot tell, and the checks that this machine has ever passed.
+    in_doubt: list[str] = field(default_factory=list)
+    has_passed: list[str] = field(default_factory=list)
     # When a fault took the working host out, and whether the faults of today are to count once they do.
     drains: list[float] = field(default_factory=list)
     is_drain_uncounted: bool = False
@@ -137,6 +145,8 @@ class State:
     # How many times in a row each check has given no answer.
     timeouts: dict[str, int] = field(default_factory=dict)
     wrong_data: list[Finding] = field(default_factory=list)
+    # The uptime since which each fault has stood.
+    failing_since: dict[str, float] = field(default_factory=dict)
     # The due unit for which the workers are being drained, and the one that has the host to itself.
     making_room: str | None = None
     measuring: str | None = None
@@ -188,7 +198,8 @@ class State:
             return State(machine, boot)
         if self.boot == boot:
             return replace(self, machine=machine)
-        of_this_boot: dict[str, Any] = {"timeouts": {}, "wrong_data": [], "asked": {}, "memory": {}}
+        of_this_boot: dict[str, Any] = {"timeouts": {}, "wrong_data": [], "failing_since": {}}
+        of_this_boot |= {"asked": {}, "memory": {}}
         of_this_boot |= {"is_checked": False, "making_room": None, "measuring": None, "phase": Phase.UNCHECKED}
         if self.repair and self.stage is Stage.RUNNING:
             of_this_boot["repair"] = replace(self.repair, stage=Stage.VERIFYING)

@@ -1,6 +1,8 @@
 """The gate's rules for episodes and notifications. Routine cleaning and planned drains tell nobody."""
 
-from ..finding import Finding, reason_of
+from hostagent.system import stored
+
+from ..finding import reason_of
 from ..holds import HoldKind
 from ..ladder import Impact
 from . import repairs, slots
@@ -9,11 +11,14 @@ from .observation import Observation
 from .state import Limit, Stage, State
 
 _MOST_EPISODES, _MOST_UNSENT = 50, 50
+# A wait that lasts this long is no longer routine.
+_SECONDS_OF_ROUTINE = 3600
 
 
 def follow(state: State, seen: Observation) -> None:
     is_over_budget = slots.works_on_unfit(state, seen)
-    trouble = _trouble(state, is_over_budget)
+    is_long = bool(state.open_episode and seen.now - stored.seconds(state.open_episode.started) > _SECONDS_OF_ROUTINE)
+    trouble = _trouble(state, is_over_budget, is_long)
     reason = trouble or _plan(state)
     if reason and not state.open_episode:
         state.episodes = [*state.episodes, Episode(seen.date, reason)][-_MOST_EPISODES:]
@@ -30,14 +35,16 @@ def follow(state: State, seen: Observation) -> None:
         slot = state.slots.get(Limit.MAX_DRAINED)
         why = slot.refusal if slot else "`max_drained` is reached"
         _tell(state, seen, News.OVER_BUDGET, f"{reason_of(state.all_faults)}; {why}")
+    elif is_long and (slot := state.slots.get(Limit.MAX_OUT)) and slot.refusal:
+        _tell(state, seen, News.OVER_BUDGET, f"{reason}; {slot.refusal}")
     elif not state.open_episode:
         state.told.clear()
 
 
-def _trouble(state: State, is_over_budget: bool) -> str:
+def _trouble(state: State, is_over_budget: bool, is_long: bool) -> str:
     if state.all_faults and not is_over_budget:
         return reason_of(state.all_faults)
-    if state.repair and state.stage is not Stage.WAITING and state.repair.impact > Impact.FILES:
+    if state.repair and state.stage is not Stage.WAITING and (is_long or state.repair.impact > Impact.FILES):
         return reason_of(state.repair.troubles)
     return repairs.uncured(state)
 
@@ -65,7 +72,7 @@ def _tell(state: State, seen: Observation, event: News, reason: str) -> None:
     if event in state.told:
         return
     state.told.append(event)
-    troubles: list[Finding] = state.all_faults or (state.repair.troubles if state.repair else [])
+    troubles = state.faults or (state.repair.troubles if state.repair else state.all_faults)
     # Once the trouble is gone, the name of its first check is all that is left of it.
     cause = min((trouble.name for trouble in troubles), default=reason.partition(":")[0])
     queue(state, Notification(event, reason.removesuffix("; "), cause, seen.date))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hostagent.base.sysfs import read_line
-from hostagent.system.mounts import Mount, read_mounts, unescape
+from hostagent.system.mounts import LOCAL_TYPES, Mount, read_mounts, unescape
 
 from ..finding import Code, Finding
 from ..room import FILLING, FULL, Room
@@ -11,8 +11,6 @@ from . import Hardware, or_fine
 
 _FSTAB = "/etc/fstab"
 _FIX = "Delete what is not needed, or let a `cleanup` step do it."
-# Not tmpfs, which a build fills and empties. Not shared ones, which would take every host out at once.
-_LOCAL = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs")
 _A_JOBS_OWN = "/dev/loop", "/dev/nbd", "/dev/mapper/loop"
 
 
@@ -24,7 +22,8 @@ class FileSystems(Hardware):
     def findings(self) -> list[Finding]:
         rows = (line.split() for line in read_line(_FSTAB).splitlines() if not line.lstrip().startswith("#"))
         writable = {unescape(row[1]) for row in rows if row[3:] and "ro" not in row[3].split(",")}
-        local = [mount for mount in read_mounts() if mount.type in _LOCAL or mount.path == "/"]
+        # Not tmpfs, which a build fills and empties. Not shared ones, which would take every host out at once.
+        local = [mount for mount in read_mounts() if mount.type in LOCAL_TYPES or mount.path == "/"]
         local = [each for each in local if each.path in writable or not each.source.startswith(_A_JOBS_OWN)]
         # Each device once, and by a mount that should take writes.
         meant = {each.source: each for each in reversed(local) if each.options[:1] == ("rw",) or each.path in writable}

@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 
-from hostagent.store.fleet import Fleet
 from hostagent.system import commands
 
-from .. import holds
 from ..finding import Code, Finding
 from ..gate.budget import may_go_down
-from ..holds import HoldKind
 from ..ladder import Impact
 from . import SECONDS_FOR_A_COMMAND, Remedy
 
@@ -24,7 +21,4 @@ class Replace(Remedy):
         return is_of_the_machine and bool(self.settings.replace) and may_go_down()
 
     def run(self, faults: Sequence[Finding]) -> None:
-        with holds.placed_unless_it_fails(HoldKind.ENDING, "it has asked for a new machine"):
-            if fleet := Fleet.joined():  # first, since the command may end this machine
-                fleet.leave(replaced=True)
-            commands.run(str(self.settings.replace), timeout=SECONDS_FOR_A_COMMAND)
+        commands.run(str(self.settings.replace), timeout=SECONDS_FOR_A_COMMAND)

@@ -7,7 +7,10 @@ from typing import Literal
 
 from hostagent.base.errors import explain
 from hostagent.base.registry import Registry, name_of
-from hostagent.system import units
+from hostagent.system import processes, units
+
+# They use a GPU between jobs by design. The kernel cuts a name to 15 letters.
+GPU_DAEMONS = ("nv-hostengine", "dcgm", "nvidia-cuda-mps", "nvidia-persiste", "nv-fabricmanage", "gpud", "Xorg")
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ class Workers:
     def strays(self) -> set[int]:
         found: set[int] = set()
         self.where(lambda worker: found.update(worker.strays()))
-        return found
+        return found - {process.pid for process in processes.everyone() if process.name.startswith(GPU_DAEMONS)}
 
     def where(self, act: Callable[[Worker], object], among: Iterable[Worker] | None = None) -> list[Worker]:
         """Call `act` for each. Gives those for which it was true."""

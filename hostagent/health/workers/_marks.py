@@ -83,6 +83,7 @@ def start_if_marked(unit: str) -> None:
     if path(unit).exists():
         units.start_soon(unit)
         unmark(unit)
+        set_hung(unit, False)
 
 
 def admit(unit: str) -> None:

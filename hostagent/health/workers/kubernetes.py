@@ -44,7 +44,7 @@ class Kubernetes(Worker):
         settings = Settings.installed() or Settings()
         if NAME not in (settings.gate or ()):
             return [cls(NAME, kubeconfig=_CORDONED.readlink())] if os.path.exists(_CORDONED) else []
-        kubelet = _running_kubelet()
+        kubelet = running_kubelet()
         usual = next(filter(os.path.exists, _KUBECONFIGS), _KUBECONFIGS[0])
         kubeconfig = settings.kubeconfig or _option(kubelet, "kubeconfig") or usual
         return [cls(NAME, kubeconfig=Path(kubeconfig))] if kubelet or os.path.exists(kubeconfig) else []
@@ -53,7 +53,7 @@ class Kubernetes(Worker):
     def _node(self) -> "Node":
         from ._kube_node import Node  # every check of every host loads this file, and few need TLS
 
-        default_name = _option(_running_kubelet(), "hostname-override") or os.uname().nodename
+        default_name = _option(running_kubelet(), "hostname-override") or os.uname().nodename
         return Node(self.kubeconfig, default_name.lower())
 
     def state(self) -> Literal["running", "drained", "stopped"]:
@@ -107,7 +107,7 @@ class Kubernetes(Worker):
         return not pods
 
 
-def _running_kubelet() -> str:
+def running_kubelet() -> str:
     """Its command line. A container's kubelet is not this host's."""
     for process in processes.everyone():
         if process.name in _KUBELETS and not process.depth_of_containers:

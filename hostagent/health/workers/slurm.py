@@ -67,7 +67,8 @@ class Slurm(Worker):
         return _node().since
 
     def busy(self) -> bool:
-        return bool({"ALLOCATED", "MIXED", "COMPLETING"} & _node().states)
+        """A node whose jobs are all suspended calls itself idle."""
+        return bool({"ALLOCATED", "MIXED", "COMPLETING"} & _node().states or self.jobs())
 
     def jobs(self) -> list[str]:
         return _ask("squeue", "--all", "--noheader", f"--nodelist={node_name()}", "--format=%j (job %i)").splitlines()
@@ -94,12 +95,13 @@ class Slurm(Worker):
 
     def strays(self) -> set[int]:
         """The processes are listed first, so that none can be of a job that is newer than the controller's answer."""
-        jobs = {each.pid: each.variable("SLURM_JOB_ID") for each in processes.everyone()}
+        jobs = {each: each.variable("SLURM_JOB_ID") for each in processes.everyone()}
         ended = set(filter(None, jobs.values()))
         for where in [f"--nodelist={node_name()}"], []:  # the whole cluster is asked only if there is doubt
             if ended:
                 ended -= set(_ask("squeue", "--all", "--noheader", "--format=%A", *where).split())
-        return {pid for pid, job in jobs.items() if job in ended}
+        # What a Prolog or an Epilog has started is the site's own.
+        return {each.pid for each, job in jobs.items() if job in ended and not each.variable("SLURM_SCRIPT_CONTEXT")}
 
     def keeps_its_drain(self) -> bool:
         return not _node().has_next_state

@@ -42,7 +42,7 @@ def warnings(host):
 
 
 def test_one_host_reboots_at_a_time_and_one_that_nothing_cures_is_quarantined(join):
-    first, second = (join(name, repair=["reboot"], max_drained=1) for name in ("bot-1", "bot-2"))
+    first, second = (join(name, repair=["reboot"], max_drained=1, interval=3) for name in ("bot-1", "bot-2"))
     begin_job(first, "gitlab")
     first.sh("touch /run/wedged")
     check(first)
@@ -68,7 +68,7 @@ def test_one_host_reboots_at_a_time_and_one_that_nothing_cures_is_quarantined(jo
 
 
 def test_max_drained_holds_for_runners_and_a_store_that_is_damaged_starts_no_reboot(join):
-    first, second = join("bot-1"), join("bot-2", repair=["replace"], replace="touch /replaced")
+    first, second = join("bot-1"), join("bot-2", repair=["replace"], replace="touch /replaced", interval=5)
     eventually(lambda: len(join.fleet()["hosts"]) == 2)
     for host in first, second:
         host.sh("touch /broken")

@@ -21,13 +21,15 @@ def log_of(host, kind):
 def test_cleaning_waits_for_the_job_and_deletes_only_the_oldest_of_what_it_may(host):
     host.sh("""
         mkdir /work /precious; echo mine >/precious/file; mount -t tmpfs -o size=10m,nr_inodes=1000 none /work; cd /work
-        mkdir git-mirror mounted mounted/in in-use old -- -new; mount --bind /precious mounted/in
+        mkdir git-mirror mounted mounted/in in-use old runner -- -new; mount --bind /precious mounted/in
         ln -s /precious link; ln -s /precious old/link
         for name in git-mirror in-use; do head -c 1M /dev/zero >$name/file; done
         systemd-run -q --working-directory=/work/in-use sleep 999
     """)
     cleanup = step("cleanup", path="/work", keep=["git-*"], run="touch /pruned")
     others = gate_step(max_returns=0) + install_runners(host, "gitlab")
+    host.put("/etc/systemd/system/gitlab.service.d/env.conf", "[Service]\nEnvironmentFile=/work/runner/token\n")
+    host.sh("touch /work/runner/token")
     host.provision(others + cleanup)
     assert not host.provision(others + cleanup).changes
     begin_job(host, "gitlab")
@@ -39,7 +41,7 @@ def test_cleaning_waits_for_the_job_and_deletes_only_the_oldest_of_what_it_may(h
     assert "The drain waits for sh" in host.sh("hostagent status") and host.holds("test -e /work/old -a ! -e /pruned")
     host.sh("touch /jobs/gitlab/go")
     assert until_repaired(host)["remedies"] == ["clean"]
-    assert host.sh("ls /work").split() == ["-new", "git-mirror", "in-use", "mounted"]
+    assert host.sh("ls /work").split() == ["-new", "git-mirror", "in-use", "mounted", "runner"]
     host.sh("grep mine /precious/file; test -e /pruned")
 
     host.sh("mkdir /work/many; touch -d 2001-01-01 /work/many/{1..900} /work/many")

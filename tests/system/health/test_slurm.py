@@ -9,7 +9,7 @@ from hostagent.system import stored
 from hostagent.testing import step
 from kit import cli
 from tests.system.conftest import booting
-from tests.system.health.rig import check, gate_step, start_slurm
+from tests.system.health.rig import check, gate_step, start_slurm, until_repaired
 
 GATE = gate_step(gate=["slurm"])
 
@@ -28,7 +28,7 @@ def cluster(request):
 @pytest.fixture
 def node(cluster):
     yield cluster
-    cluster.sh("rm -f /broken /tmp/ran /tmp/go")
+    cluster.sh("scancel --me; rm -f /broken /tmp/ran /tmp/go")
     check(cluster)
     wait_for(cluster, "idle")
 
@@ -50,7 +50,7 @@ def test_an_unfit_node_finishes_its_job_and_takes_no_other_until_it_is_mended(no
     begin_job(node)
     node.sh("touch /broken")
     (worker,) = check(node)["workers"]
-    assert worker.pop("since")
+    assert worker.pop("since") and worker.pop("waits_for")[0].startswith("wrap (job")
     assert worker == {"name": "slurm", "state": "drained", "by": "hostagent", "reason": "scratch: its command exited 1"}
     assert state(node) == "draining|hostagent: scratch: its command exited 1"
     node.sh("sbatch -o /dev/null --wrap 'touch /tmp/next'; touch /tmp/go")
@@ -85,6 +85,19 @@ def test_drain_and_resume(node):
     node.ask("drain"), check(node)
     assert "|hostagent: drain by" in state(node) and node.holds("test -e /tmp/ran")
     assert node.ask("resume").host["workers"][0]["state"] == "resumed"
+
+
+def test_a_suspended_job_is_waited_for_and_a_slurmd_that_died_is_started_under_its_job(node):
+    begin_job(node)
+    node.sh("scontrol suspend $(squeue -h -o %A)")
+    assert node.ask("drain", "--timeout", 1, code=1).host["workers"][0]["state"] == "draining"
+    node.ask("resume")
+    node.sh("scontrol resume $(squeue -h -o %A); systemctl kill --kill-who=main -s KILL slurmd")
+    node.wait_until("systemctl is-failed slurmd")
+    check(node)
+    assert until_repaired(node)["remedies"] == ["restart"]
+    node.sh("systemctl is-active slurmd; touch /tmp/go")
+    node.wait_until("test -e /tmp/ran")
 
 
 def test_faults_take_out_no_more_than_half_of_the_cluster(node):

@@ -61,7 +61,7 @@ class Host:
     def __init__(self, policy=POLICY):
         # The store's room is None while it is down.
         self.policy, self.room, self.slots, self.tried, self.is_repairing = policy, True, set(), [], False
-        self.state, self.now, self.boots = State("machine", "0"), 0.0, 0
+        self.state, self.now, self.boots, self.can_vacate = State("machine", "0"), 0.0, 0, True
         self.workers = {"unit": Worker(), "slurm": Worker(is_unit=False), "ungated": Worker(is_gated=False)}
         self.is_open, self.closed_for, self.is_admitted, self.measuring, self.has_room = False, "", False, set(), True
 
@@ -70,7 +70,7 @@ class Host:
         is_out = (self.workers["slurm"].reason or "").startswith(("disk", "xid", "gpu", "flapping"))
         if not self.policy.has_store:
             workers[1] = replace(workers[1], budget=Budget(is_out, self.has_room))
-        seen = Observation(self.now, self.now, tuple(workers), self.is_open, self.closed_for, not self.is_admitted)
+        seen = Observation(self.now, self.now, tuple(workers), (), self.is_open, self.closed_for, not self.is_admitted)
         return replace(
             seen, units_under_way=frozenset(self.measuring | {repairs.UNIT} if self.is_repairing else self.measuring)
         )
@@ -110,6 +110,8 @@ class Host:
         """One turn of the repair's unit. It sees `findings` before the remedy, and `then` after it."""
         self.check(*findings)
         was_draining = self.state.stage is Stage.DRAINING
+        if repairs.is_due(self.state, self.observe(), self.policy):
+            self.handle(events.Vacated(self.can_vacate))
         self.handle(events.RemedyAsked())
         if was_draining and self.state.stage is Stage.RUNNING:
             remedy = self.state.repair.remedy
@@ -263,6 +265,7 @@ def test_the_state_is_saved_before_its_effects(mocker):
     log = []
     mocker.patch.object(gate, "Observer").return_value.observe.return_value = Host().observe()
     mocker.patch.object(gate.record, "save", lambda state: log.append("record"))
+    mocker.patch.object(gate.holds, "placed", dict)
     mocker.patch.object(gate.holds, "place", lambda *_: log.append("hold"))
     mocker.patch.multiple(gate.Gate, _update_marks=mocker.Mock(), _apply=mocker.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):

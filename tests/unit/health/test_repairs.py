@@ -8,11 +8,25 @@ from hostagent import Failure
 from hostagent.health import cleanup, remedies
 from hostagent.health.finding import Code, Finding
 from hostagent.health.gate import events, record
-from hostagent.health.gate.state import Limit, Phase
+from hostagent.health.gate.decide import decide
+from hostagent.health.gate.state import Limit, Phase, Stage
 from hostagent.health.holds import HoldKind
+from hostagent.health.ladder import Impact, Rung
 from hostagent.health.settings import Settings
 from hostagent.store.settings import FleetSettings
-from tests.unit.health.test_decide import BROKEN, DEAD, FINE, GPU_LOST, LOW, REPAIRING, RUNNING, STOPPED, Host
+from tests.unit.health.test_decide import (
+    BROKEN,
+    DEAD,
+    FINE,
+    GPU_LOST,
+    LOW,
+    REBOOT,
+    REPAIRING,
+    RUNNING,
+    STOPPED,
+    UNKNOWN,
+    Host,
+)
 
 
 @pytest.fixture
@@ -47,7 +61,7 @@ def test_two_reboots_in_three_days_are_the_most_even_if_each_cures(host):
 
 @pytest.mark.parametrize("room", [False, None])
 def test_with_no_slot_only_hardware_drains_and_nothing_reboots(host, room):
-    host.room = room
+    host.room, host.policy = room, replace(host.policy, ladder=lambda _: [REBOOT])
     assert host.repair(BROKEN) is Phase.WAITING and host.is_open and told(host) == ["over_budget"]
     host.reboot()
     assert host.check(BROKEN) is Phase.WAITING and host.is_open
@@ -149,3 +163,74 @@ def test_a_host_has_not_returned_while_its_worker_could_not_be_resumed(host):
     host.handle(events.Checked((FINE,)), dies_after=0)
     assert host.state.phase is Phase.DRAINED and told(host) == ["drained"]
     assert host.check(FINE) is Phase.IN_SERVICE and told(host) == ["drained", "returned"]
+
+
+def test_while_the_store_is_down_an_idle_host_tries_its_own_command_and_when_it_is_full_none(host):
+    host.room = False
+    assert host.repair(BROKEN) is Phase.WAITING and not host.tried
+    host.room = None
+    assert host.repair(BROKEN, then=[FINE]) is Phase.IN_SERVICE and host.tried == ["remedies.disk"]
+
+
+def test_only_a_check_that_has_passed_on_this_machine_replaces_it(host):
+    host.policy = replace(host.policy, ladder=lambda _: [Rung("replace", Impact.REPLACE)])
+    assert host.repair(Finding("typo", "fail", "exit 127")) is Phase.DRAINED and not host.tried
+    assert host.repair(BROKEN) is Phase.QUARANTINED and host.tried == ["replace"]
+
+
+def test_a_host_goes_down_only_for_a_fault_that_lasts_and_has_longer_after_a_reboot(host):
+    host.policy = replace(host.policy, ladder=lambda _: [REBOOT], seconds_to_last=15)
+    for seconds, reboots in (0, 0), (14, 0), (1, 1), (59, 1), (1, 2), (59, 2):
+        host.now += seconds
+        assert host.repair(BROKEN) is Phase.DRAINED and len(host.tried) == reboots
+        assert Limit.MAX_OUT not in host.slots
+    assert host.check(FINE) is Phase.IN_SERVICE
+
+
+def test_a_fault_whose_check_cannot_tell_holds_the_host_and_climbs_no_ladder(host):
+    host.check(BROKEN)
+    assert {host.repair(UNKNOWN) for _ in range(4)} == {Phase.DRAINED} and not host.tried
+
+
+def test_probes_that_cannot_run_are_only_tried_again(host):
+    host.policy = replace(host.policy, can_probe_gpus=True)
+    host.repair(GPU_LOST, then=[FINE])
+    host.handle(events.GpusProbed("CuPy is missing", could_run=False))
+    assert {host.repair(FINE) for _ in range(4)} == {Phase.DRAINED} and host.tried == ["reboot", "probes"]
+
+
+def test_a_node_whose_pods_stay_takes_no_slot(host):
+    host.can_vacate = False
+    assert host.repair(GPU_LOST) is Phase.DRAINED and not host.tried and Limit.MAX_OUT not in host.slots
+
+
+def test_cleaning_that_is_no_longer_needed_ends_its_drain_and_one_that_waits_an_hour_is_told(host):
+    host.workers["unit"].busy = True
+    assert host.check(LOW) is Phase.DRAINING and host.check() is Phase.IN_SERVICE
+    host.check(LOW)
+    host.now += 3601
+    assert not told(host) and host.check(LOW) is Phase.DRAINING and told(host) == ["drained"]
+
+
+def test_a_run_puts_a_repair_off_and_does_not_end_its_drain(host):
+    host.check(LOW)
+    state, _ = decide(host.state, events.RemedyAsked(), replace(host.observe(), is_provisioning=True), host.policy)
+    assert state.stage is Stage.DRAINING
+
+
+def test_nothing_is_tried_beside_a_worker_that_the_gate_cannot_ask(host):
+    seen = replace(host.observe(), unknown_workers=("kubernetes",))
+    state, _ = decide(host.state, events.Checked((LOW,)), seen, host.policy)
+    assert not state.repair and "cannot drain kubernetes" in state.obstacle
+
+
+def test_quarantines_of_different_causes_are_told_apart(host):
+    for _ in range(4):
+        host.repair(GPU_LOST)
+    assert {each.cause for each in host.state.outbox} == {"xid"} and told(host)[-1] == "quarantined"
+
+
+def test_a_shared_file_system_is_never_cleaned(mocker, tmp_path):
+    mocker.patch.object(cleanup, "mount_holding").return_value.type = "nfs4"
+    with pytest.raises(Failure, match="other hosts' jobs"):
+        cleanup.check_place(str(tmp_path))
