@@ -183,8 +183,10 @@ class Benchmark(Role):
         found = standing(installed, host.note, host.facts)
         if found.result:
             host.attach("benchmark", found.result)
-        if not found.passing:
+        if found.is_at_fault:
             raise Failure("\n".join(found.reasons), "Mend the host or lower the floor; the next run measures again.")
+        for doubt in found.reasons:
+            host.note(f"{doubt} The next run measures again")
         return True
 
 

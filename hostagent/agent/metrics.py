@@ -91,8 +91,8 @@ def _of_health(health: Document) -> Iterator[Sample]:
 
 
 def _of_standing(standing: "Standing", request: "Request") -> Iterator[Sample]:
-    if not (standing.running and standing.passing):  # after a power cut, nobody would take a 1 back
-        yield "bench_last_run_success", {}, standing.passing
+    if standing.is_at_fault or not standing.running:  # after a power cut, nobody would take a 1 back
+        yield "bench_last_run_success", {}, not standing.is_at_fault
     for case, least in request.floor.items():
         yield _figure("floor_", {"case": case}, least, as_bytes=case not in request.probes)
     if standing.result:

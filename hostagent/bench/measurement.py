@@ -1,7 +1,7 @@
 """What every probe gives, and its form in a result file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from .disturbance import Disturbance
@@ -113,6 +113,15 @@ class Measurement:
 
 def measurements_in(document: Mapping[str, Any]) -> list[Measurement]:
     return list(map(Measurement.from_json, document["results"]))
+
+
+def best_of(run: Sequence[Measurement]) -> dict[tuple[str, str], Measurement]:
+    """Of several engines for one case, the best counts. Any that was disturbed might have been the best."""
+    best: dict[tuple[str, str], Measurement] = {}
+    for each in sorted(run, key=lambda each: each.merit):
+        worse = best.get((each.name, each.of_what), each)
+        best[each.name, each.of_what] = replace(each, disturbances=each.disturbances or worse.disturbances)
+    return best
 
 
 def as_text(value: Any) -> str:

@@ -11,7 +11,7 @@ from hostagent.system import stored
 
 from . import results
 from .disturbance import in_words
-from .measurement import MODEL_LOAD, STORAGE, Measurement, measurements_in
+from .measurement import MODEL_LOAD, STORAGE, Measurement, best_of, measurements_in
 from .model.case import ModelCase
 from .probes import PROBES
 from .storage.case import CUFILE_ENGINES, Case
@@ -76,25 +76,35 @@ class Request:
         return {name: value for name, value in asdict(self).items() if value or not name.startswith(("probe", "model"))}
 
     def complaints(self, document: results.Document) -> list[str]:
-        """Why the result does not pass; empty if it does."""
+        """Why the result fails; empty if it does not."""
         found = measurements_in(document)
         excused = ("ok", "unavailable") if self.engine == "all" else ("ok",)
         complaints = [f"{_label(each, 'engine')}: {each.reason}" for each in found if each.status not in excused]
-        for name, floor in self.floor.items():
-            # A floor holds for every subject and setting. Of several engines for a storage case, the best counts.
-            ran = sorted((each for each in found if each.name == name and each.value), key=lambda each: each.merit)
-            complaints += [] if ran else [f"{name} has a floor, but could not run."]
-            for best in {each.of_what: each for each in ran}.values():
-                on_host = best.probe == STORAGE and best.settings["target"] == "host"
-                if on_host and self.target != "host" and document["host"]["gpus"]:
-                    complaints.append(f"{name} was measured into host memory, although the host has a GPU.")
-                elif not best.meets(floor):
-                    missed = "below its floor" if best.better == "higher" else "above its limit"
-                    complaint = f"{_label(best)} reached {figure(best.value)} {best.unit}, {missed} of {figure(floor)}."
-                    if best.disturbances:
-                        complaint += f" It was disturbed: {in_words(best.disturbances)}."
-                    complaints.append(complaint)
+        for name in self.floor:
+            if not any(each.name == name and each.value for each in found):
+                complaints.append(f"{name} has a floor, but could not run.")
+        for best in self._with_floors(found):
+            on_host = best.probe == STORAGE and best.settings["target"] == "host"
+            if on_host and self.target != "host" and document["host"]["gpus"]:
+                complaints.append(f"{best.name} was measured into host memory, although the host has a GPU.")
+            elif not (best.meets(self.floor[best.name]) or best.is_disturbed):
+                complaints.append(self._miss(best))
         return complaints
+
+    def doubts(self, document: results.Document) -> list[str]:
+        """The floors that a disturbed figure missed. That says nothing against the host."""
+        bests = self._with_floors(measurements_in(document))
+        return [self._miss(best) for best in bests if best.is_disturbed and not best.meets(self.floor[best.name])]
+
+    def _with_floors(self, found: list[Measurement]) -> list[Measurement]:
+        """A floor holds for every subject and setting."""
+        bests = best_of(found).values()
+        return [best for name in self.floor for best in bests if best.name == name and best.value]
+
+    def _miss(self, best: Measurement) -> str:
+        side = "below its floor" if best.better == "higher" else "above its limit"
+        miss = f"{_label(best)} reached {figure(best.value)} {best.unit}, {side} of {figure(self.floor[best.name])}."
+        return f"{miss} It was disturbed: {in_words(best.disturbances)}." if best.disturbances else miss
 
 
 def _label(measurement: Measurement, setting: str = "") -> str:

@@ -19,7 +19,7 @@ FILE = ".standing.json"
 # The timer's random delay, and time for the run itself.
 _GRACE_SECONDS = 2 * 3600
 
-State = Literal["passing", "failed", "silent", "unmeasured"]
+State = Literal["passing", "disturbed", "failed", "silent", "unmeasured"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,10 @@ class Standing:
     @property
     def passing(self) -> bool:
         return self.state == "passing"
+
+    @property
+    def is_at_fault(self) -> bool:
+        return self.state not in ("passing", "disturbed")
 
     def as_json(self) -> dict[str, Any]:
         return {"state": self.state, "reasons": self.reasons, "running": self.running}
@@ -57,6 +61,8 @@ def _judged(installed: Installed, error: str | None, result: results.Document | 
         return "failed", complaints
     if _has_missed_two_runs(installed.schedule, stored.seconds(result["started"])):
         return "silent", [f"no result since {result['started']}, although the schedule is `{installed.schedule}`."]
+    if doubts := installed.request.doubts(result):
+        return "disturbed", doubts
     return "passing", []
 
 

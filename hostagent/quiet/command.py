@@ -115,9 +115,13 @@ def main(argv: Sequence[str]) -> int:
     for name, text in HELP.items():
         parser.add_argument(f"--{name}", help=text)
     parser.add_argument("--json", action="store_true", help="Print one JSON document.")
+    parser.add_argument("--dry", action="store_true", help="Only say which CPUs it would get.")
     try:
         flags = parser.parse_args(argv)
-        return run_quietly(flags.run, flags.cpus, flags.out, as_json=flags.json)
+        code = run_quietly(flags.run, flags.cpus, flags.out, as_json=flags.json, dry=flags.dry)
+        if flags.dry and flags.json:
+            print(json.dumps({"schema": SCHEMA}))
+        return code
     except (Failure, OSError, KeyboardInterrupt) as error:
         message = "interrupted." if isinstance(error, KeyboardInterrupt) else explain(error)
     _tell(message, "red")

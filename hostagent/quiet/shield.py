@@ -8,7 +8,7 @@ from pathlib import Path
 from hostagent.base.errors import Failure
 from hostagent.base.sysfs import read_line, sees_every_process
 from hostagent.bench.watch.machine import own_groups
-from hostagent.system import cpus
+from hostagent.system import cpus, units
 from hostagent.system.cpus import PARTITION, SHIELDED
 
 from .journal import Journal
@@ -17,6 +17,8 @@ from .undoing import Action, Step, identity, members, write
 _TOP = PARTITION.parent
 # The command leaves its caller's control group, and must gain nothing by that.
 _LIMITS = "memory.max", "memory.high", "memory.swap.max", "pids.max", "cpu.max"
+# These are programs that systemd has attached to that group, and cannot be taken along.
+_FILTERS = "IPAddressDeny,IPIngressFilterPath,IPEgressFilterPath,SocketBindDeny,RestrictNetworkInterfaces,BPFProgram"
 _MASKS = Path("/proc/irq/default_smp_affinity"), Path("/sys/devices/virtual/workqueue/cpumask")
 
 
@@ -32,6 +34,10 @@ def obstacle() -> str | None:
     devices = (path for path in Path("/dev").iterdir() if path.is_char_device() or path.is_block_device())
     if not all(os.access(device, os.R_OK | os.W_OK) for device in devices):
         return "the command would reach devices that this job's control group hides"
+    for unit in (group.name for group in own_groups() if group.suffix in (".service", ".scope", ".slice")):
+        shown = units.show(unit, _FILTERS)
+        if found := next((name for name in _FILTERS.split(",") if shown[name].strip("~")), None):
+            return f"the command would escape {found} of {unit}"
     return None
 
 

@@ -16,10 +16,10 @@ _BALANCER = "irqbalance.service"
 def pause_timers(journal: Journal, *, is_shielded: bool) -> None:
     paused = []
     for timer in json.loads(commands.run(["systemctl", "list-timers", "--output=json"]).stdout or "[]"):
-        about = units.show(timer["unit"], "ActiveState,Transient,RefuseManualStop,Persistent,TimersCalendar")
-        # Once stopped, a transient timer would be gone for good.
-        can_pause = about["ActiveState"] == "active" and about["Transient"] == about["RefuseManualStop"] == "no"
-        if not can_pause or timer["unit"] in _KEPT:
+        about = units.show(timer["unit"], "SubState,Transient,RefuseManualStop,Persistent,TimersCalendar")
+        # Once stopped, a transient timer would be gone for good. One that has elapsed would fire again.
+        can_pause = about["SubState"] in ("waiting", "running") and about["Transient"] == "no"
+        if not can_pause or about["RefuseManualStop"] == "yes" or timer["unit"] in _KEPT:
             continue
         paused.append(timer["unit"])
         if timer["next"] and about["TimersCalendar"] and about["Persistent"] == "no":  # the others catch up alone

@@ -44,7 +44,7 @@ def _measure(installed: Installed, terminal: Terminal) -> int:
     found = standing(installed, lambda _: None)
     for reason in found.reasons:
         terminal.say(reason)
-    return 0 if found.passing else 1
+    return 1 if found.is_at_fault else 0
 
 
 def main() -> None:

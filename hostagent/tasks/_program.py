@@ -66,6 +66,10 @@ def _commands_for(words: list[str]) -> invoke.Collection:
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["quiet"]:  # Invoke would run a second command too, and sudo may have allowed only this one
+        from hostagent.quiet.command import main as quiet
+
+        leave(quiet(sys.argv[2:]))
     program = _Program(name="hostagent", binary="hostagent", namespace=_commands_for(sys.argv[1:]), version=__version__)
     try:
         program.run([sys.argv[0], "--write-pyc", *sys.argv[1:]])  # start-up is most of a run that changes nothing

@@ -187,6 +187,7 @@ def test_results_go_into_a_report_and_meet_a_floor(model, tmp_path):
     rows = [row for row in csv.DictReader((tmp_path / "r.csv").open()) if row["case"] == "model_load"]
     assert [row["engine"] for row in rows if float(row["mib_per_s"])] == ["hostagent", "safetensors", "safetensors"]
     document = json.loads(next((tmp_path / "out").iterdir()).read_text())
+    document["results"] = [row | {"disturbances": []} for row in document["results"]]  # by other tests
     complaints = [
         Request("/d", 4 * MIB, "auto", "host", [], 1, {"model_load": floor}, model=str(model)).complaints(document)
         for floor in (0.001, 1e9)

@@ -9,6 +9,7 @@ from hostagent import testing
 from hostagent.testing import step
 from kit import cli
 from kit.cloud_rig import instance
+from tests import idle_machine
 
 from .test_main_job import RESULTS
 
@@ -38,8 +39,9 @@ PROBES = {
 }
 
 
-def test_two_probes_reach_the_result_file_floors_metrics_report_page_and_csv(boot, tmp_path):
-    host = boot(packages=("gcc", "libc6-dev", "libaio-dev", "liburing-dev", "python3-venv"))
+def test_two_probes_reach_the_result_file_floors_metrics_report_page_and_csv(boot, tmp_path, tmp_path_factory):
+    idle = idle_machine.for_a_host(tmp_path_factory.mktemp("counters"))
+    host = boot(packages=("gcc", "libc6-dev", "libaio-dev", "liburing-dev", "python3-venv"), nspawn_options=idle)
     floor = {"matmul": 600, "launch": 0.5}
     benchmark = step("benchmark", size="8M", seconds=0.01, engine="posix", probes=list(floor), floor=floor)
     config = host.config(benchmark, PROBES)

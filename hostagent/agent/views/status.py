@@ -78,7 +78,7 @@ def show_status(terminal: Terminal, outcome: HostOutcome) -> None:
         terminal.say("Benchmark: none")
     if standing := outcome.answers.get("standing"):
         under_way = " A run is under way." if standing["running"] else ""
-        colour = "green" if standing["state"] == "passing" else "red"
+        colour = {"passing": "green", "disturbed": "yellow"}.get(standing["state"], "red")
         state = f"Standing: {standing['state']}{':' if standing['reasons'] else '.'}"
         if (health or {}).get("verdict") == "unfit" and standing["state"] == "passing":
             state, colour = "The `benchmark` step has no fault of its own, and the host is still unfit.", "yellow"

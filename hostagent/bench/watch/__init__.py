@@ -52,6 +52,7 @@ class Watch:
         with self._lock:
             seen = self._observe()
             self._look_at_others()
+            self._gpus.look(tasks.family)  # a short sample may have had no other look
             return [*judge(replace(seen, others=list(self._others.values()))), *self._gpus.found.values()]
 
     def _keep_looking(self) -> None:

@@ -9,6 +9,7 @@ import urllib.request
 import pytest
 
 from kit.cli import ROOT, hostagent
+from tests import idle_machine
 from tests.models import SECOND, THIRD, write_model
 from tests.system.conftest import booting
 from tests.system.test_main_job import QUICK, RESULTS, newest_result
@@ -17,9 +18,9 @@ pytestmark = pytest.mark.xdist_group("bench-host")
 
 
 @pytest.fixture(scope="module")
-def host(request):
+def host(request, tmp_path_factory):
     with booting(request.config) as boot:
-        host = boot()
+        host = boot(nspawn_options=idle_machine.for_a_host(tmp_path_factory.mktemp("counters")))
         host.ask("provision", *QUICK)
         yield host
 
@@ -79,6 +80,22 @@ def test_a_floor_fails_provisioning_and_a_met_floor_needs_no_run(host):
     ]
     error = host.ask("provision", *QUICK, "--var", "bench_floor={ rand_4k = 1e9 }", code=1).host["error"]
     assert "rand_4k reached" in error and "below its floor of 1,000,000,000" in error
+
+
+def test_a_disturbed_miss_fails_nothing_and_is_measured_again(host):
+    asked = ["provision", *QUICK[:-1], "bench_seconds=0.3", "--var", "bench_floor={ rand_4k = 1e9 }"]
+    host.sh(
+        "umount /proc/stat; systemd-run -u hogs sh -c 'for n in $(seq $(($(nproc) * 2))); do yes >/dev/null & done; wait'"
+    )
+    try:
+        assert "It was disturbed" in host.ask(*asked).stdout
+    finally:
+        host.sh("systemctl stop hogs; mount --bind -o ro /counters/stat /proc/stat")
+    assert host.ask("status").host["standing"]["state"] == "disturbed"
+    assert not host.holds("systemctl is-failed hostagent-bench")
+    host.ask("collect", "--out", out := tempfile.mkdtemp(dir=host.folder))
+    assert hostagent("report", out, "--json", code=None).json["failures"] == []
+    assert "run the benchmark" in host.ask("plan", *asked[1:], code=2).changes
 
 
 def test_a_users_folder_keeps_its_owner_and_an_odd_name_stays_text(host):

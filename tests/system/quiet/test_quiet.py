@@ -84,3 +84,13 @@ def test_a_signal_reaches_the_command(host):
     host.wait_until("test -e /tmp/began")
     host.sh("sleep 0.3; systemctl kill --kill-who=main by-hand")
     host.wait_until(f"""grep '"code": 143' /tmp/out && {IS_BACK}""")
+
+
+def test_a_timer_that_has_elapsed_does_not_fire_again(host):
+    host.put("/etc/systemd/system/once.timer", "[Timer]\nOnActiveSec=1ms\nAccuracySec=1ms\n")
+    host.put("/etc/systemd/system/once.service", "[Service]\nExecStart=/usr/bin/touch /tmp/once\n")
+    host.sh("systemctl start once.timer")
+    host.wait_until("test $(systemctl show -P SubState once.timer) = elapsed && rm /tmp/once")
+    host.attempt("hostagent quiet --run true")
+    host.wait_until(IS_BACK)
+    assert host.holds("sleep 0.5; test ! -e /tmp/once")

@@ -77,7 +77,14 @@ def test_a_cancelled_job_leaves_nothing_and_kept_its_limits(guest):
     assert guest.sh(STATE) == before
 
 
-@pytest.mark.parametrize(("limit", "said"), [("DevicePolicy=closed", "hides"), ("Slice=pinned.slice", "invalid")])
+@pytest.mark.parametrize(
+    ("limit", "said"),
+    [
+        ("DevicePolicy=closed", "hides"),
+        ("IPAddressDeny=192.0.2.1", "escape IPAddressDeny"),
+        ("Slice=pinned.slice", "invalid"),
+    ],
+)
 def test_where_it_cannot_shield_it_says_why_and_still_runs(guest, limit, said):
     before = guest.sh(STATE)
     guest.sh("systemctl set-property --runtime pinned.slice AllowedCPUs=0-3")

@@ -13,7 +13,7 @@ from hostagent.quiet.journal import Journal
 from hostagent.quiet.placement import choose
 from hostagent.quiet.undoing import Action, Step
 from hostagent.system import cpus
-from kit.cli import ROOT
+from kit.cli import ROOT, hostagent
 
 
 @given(st.sets(st.integers(0, 300), min_size=1))
@@ -63,6 +63,11 @@ def test_the_command_gets_cores_of_its_own_and_the_first_core_last(count, allowe
 def test_bad_flags_exit_1_before_anything_is_changed(mocker, capsys, flags, said):
     began = mocker.patch.object(command, "_make_quiet")
     assert command.main(flags) == 1 and said in capsys.readouterr().err and not began.called
+
+
+def test_no_second_command_follows_quiet_since_sudo_may_allow_only_that():
+    assert "unrecognized arguments: roles" in hostagent("quiet", "--dry", "--run", "true", "roles", code=1).stderr
+    assert "Would run" in hostagent("quiet", "--dry", "--run", "true").stderr
 
 
 def test_a_step_that_fails_holds_up_no_other(tmp_path):

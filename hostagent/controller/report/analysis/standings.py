@@ -34,7 +34,7 @@ def standing_findings(fleet: Fleet) -> Iterator[Finding]:
         with fleet.skipping(folder / standing.FILE):
             if said := stored.load(folder / standing.FILE, standing.SCHEMA):
                 name = name or str(said["hostname"])
-                for reason in said["reasons"]:
+                for reason in said["reasons"] if said["state"] != "disturbed" else ():
                     yield _finding("silence" if said["state"] == "silent" else "failure", name, said["judged"], reason)
                 # The two clocks may differ, by less than a day.
                 if said["reasons"] or stored.seconds(said["judged"]) > max(when, newest) - DAY:
