@@ -31,7 +31,7 @@ from hostagent.system.gpus import find_gpus
 from . import quiet_loads
 from .timing import interleaved, ratio
 
-_ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 9, 20, 4
+_ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 7, 16, 4
 _NOBODY, _PR_SET_DUMPABLE = 65534, 4
 _SMALL_GROUP, _ITS_MEMORY = Path("/sys/fs/cgroup/hostagent-benchmark"), "400M"
 _CPUS = sorted(os.sched_getaffinity(0))
@@ -65,16 +65,18 @@ class Rig:
         self.folder = folder
         folder.chmod(0o777)
         self._loads = [sys.executable, "-IS", str(shutil.copy(quiet_loads.__file__, folder))]
-        sizes = {"own": quiet_loads.DISK_BYTES, "other": quiet_loads.DISK_BYTES, "cached": quiet_loads.CACHED_BYTES}
-        for name, size in (sizes | {"seconds": 0, "out": 0, "log": 0}).items():
-            (folder / name).write_bytes(os.urandom(1 << 20) * (size >> 20))
-            (folder / name).chmod(0o666)
-        os.sync()
+        self.make(0, "seconds", "out", "log")
         # `quiet` runs in these, which saves Python's start. The hogs are no children of theirs.
         self.root, self.user = (
             stack.enter_context(ProcessPoolExecutor(1, initializer=_become, initargs=(uid,))) for uid in (0, _NOBODY)
         )
         self.user_pid = self.user.submit(os.getpid).result()
+
+    def make(self, size: int, *names: str) -> None:
+        for name in names:
+            (self.folder / name).write_bytes(os.urandom(1 << 20) * (size >> 20))
+            (self.folder / name).chmod(0o666)
+        os.sync()
 
     def bare(self, load: str, *before: str) -> float:
         subprocess.run([*before, *self._loads, "time", load, str(self.folder)], check=True)
@@ -139,19 +141,19 @@ def shield(rig: Rig) -> None:
     }
     samples = interleaved(tools, _ROUNDS)
     for name, each in samples.items():
-        best = min(each) / min(samples["idle"])
-        print(f"{name}: {ratio(each, samples['idle'])} times the idle machine's; the best of each, {best:.3f}")
+        print(f"{name}: {ratio(each, samples['idle'])} times the idle machine's;", *(f"{it * 1e6:.0f}" for it in each))
 
 
 def pyperf(rig: Rig) -> None:
     idle = [rig.bare("cpu") for _ in range(_ROUNDS)]
-    subprocess.run([sys.executable, "-m", "pyperf", "system", "tune"])
+    system, cpu = [sys.executable, "-m", "pyperf", "system"], str(_CPUS[-1])
+    subprocess.run([*system, "tune", "--affinity", cpu])
     try:
         with rig.hogs("cpu", 1, _CPUS):
-            tuned = [rig.bare("cpu") for _ in range(_ROUNDS)]
+            tuned = [rig.bare("cpu", "taskset", "-c", cpu) for _ in range(_ROUNDS)]
     finally:
-        subprocess.run([sys.executable, "-m", "pyperf", "system", "reset"], capture_output=True)
-    print(f"hogs, pyperf system tune: {ratio(tuned, idle)} times the idle machine's")
+        subprocess.run([*system, "reset", "--affinity", cpu], capture_output=True)
+    print(f"hogs, pyperf system tune and taskset: {ratio(tuned, idle)} times the idle machine's")
 
 
 def _calm(rig: Rig, load: str, runs: int, *flags: str, shielded_too: bool = True) -> float:
@@ -187,6 +189,7 @@ def _beside_cpu_hogs(rig: Rig, load: str) -> None:
 
 
 def _beside_disk_hogs(rig: Rig, load: str) -> None:
+    rig.make(quiet_loads.DISK_BYTES, "own", "other")
     hogs = [(kind, share, _CPUS[:1]) for kind in ("other_reads", "other_writes") for share in (0.2, 1)]
     _planted(rig, load, _calm(rig, load, _CALM_RUNS), "io", hogs)
 
@@ -197,6 +200,7 @@ def bandwidth(rig: Rig) -> None:
 
 
 def memory(rig: Rig) -> None:
+    rig.make(quiet_loads.CACHED_BYTES, "cached")
     with rig.short_of_memory():
         usual = _calm(rig, "memory", _CALM_RUNS, shielded_too=False)
         _planted(rig, "memory", usual, "memory", [("holder", mib, _CPUS[:1]) for mib in (190, 220, 300)])

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 MIB = 1 << 20
 DISK_BYTES, CACHED_BYTES = 512 * MIB, 200 * MIB
-SECONDS = 0.6
+SECONDS = 0.5
 # One piece of work.
 Load = Callable[[], object]
 

@@ -18,6 +18,8 @@ from .rules import Observed, judge
 _SECONDS_BETWEEN_LOOKS = 0.25
 # Of one CPU. A run with very many threads is looked at less often.
 _MOST_COST = 0.004
+# A short run could join another process on its GPU, and end, between two later looks.
+_EARLY_LOOKS = 8
 
 
 class Watch:
@@ -56,7 +58,7 @@ class Watch:
             return [*judge(replace(seen, others=list(self._others.values()))), *self._gpus.found.values()]
 
     def _keep_looking(self) -> None:
-        pause = _SECONDS_BETWEEN_LOOKS
+        pause, looks = _SECONDS_BETWEEN_LOOKS, 0
         while not self._is_over.wait(pause):
             began = time.thread_time()
             with self._lock:
@@ -64,7 +66,9 @@ class Watch:
                 # This costs more, so it is done only for a run that is spoilt already. The culprit may soon be gone.
                 if judge(self._observe()):
                     self._look_at_others()
-            pause = max(_SECONDS_BETWEEN_LOOKS, (time.thread_time() - began) / _MOST_COST)
+            looks += 1
+            is_urgent = self._gpus.may_be_joined and looks < _EARLY_LOOKS
+            pause = max(_SECONDS_BETWEEN_LOOKS, 0 if is_urgent else (time.thread_time() - began) / _MOST_COST)
 
     def _observe(self) -> Observed:
         machine = self._machine.read() - self._before

@@ -32,8 +32,11 @@ class Gpus:
         self._nvml, self._devices = _devices()
         self._slowed = [0] * len(self._devices)
         self.found: dict[tuple[Kind, int], Disturbance] = {}
+        # At the last look, others had a GPU that the run was not on.
+        self.may_be_joined = False
 
     def look(self, own_pids: Callable[[], Collection[int]]) -> None:
+        self.may_be_joined = False
         for number, device in enumerate(self._devices):
             with suppress(self._nvml.NVMLError):
                 if pids := [each.pid for each in self._nvml.nvmlDeviceGetComputeRunningProcesses(device)]:
@@ -49,6 +52,7 @@ class Gpus:
             # The driver may number processes as the machine does, and not as this container does.
             others = ["another process"] * (len(pids) - contexts)
         else:
+            self.may_be_joined = True
             return
         if others:
             self.found[Kind.GPU, number] = Disturbance(Kind.GPU, f"{others[0]} was on GPU {number} too")

@@ -2,10 +2,12 @@
 
 import os
 import subprocess
+import time
 from dataclasses import replace
 
 import pytest
 
+from hostagent.bench import watch
 from hostagent.bench.disturbance import Disturbance
 from hostagent.bench.probes import noise
 from hostagent.bench.storage import sampling
@@ -86,8 +88,8 @@ def test_the_culprit_is_named():
     ],
 )
 def test_a_disturbed_sample_is_taken_again_until_that_does_not_help(mocker, spoilt, taken, marked):
-    watch = mocker.patch.object(sampling, "Watch").return_value.__enter__.return_value
-    watch.disturbances.side_effect = [[Disturbance("cpu", "")] * (each == "x") for each in spoilt.ljust(9)]
+    watching = mocker.patch.object(sampling, "Watch").return_value.__enter__.return_value
+    watching.disturbances.side_effect = [[Disturbance("cpu", "")] * (each == "x") for each in spoilt.ljust(9)]
     take = mocker.Mock(side_effect=lambda number: sampling.Round(number, 1, 1, 1, 0, 1))
     rounds = sampling.watched_rounds(take, 3)
     assert [call.args[0] for call in take.call_args_list] == taken
@@ -139,3 +141,16 @@ def test_a_gpu_disturbs_only_the_run_that_uses_it(on_gpus):
     assert shared == [("gpu", f"sleep (pid {other.pid}) was on GPU 3 too")]
     assert unused == on_gpus([os.getpid()]) == []
     assert [kind for kind, _ in on_gpus([os.getpid()], clocks=0x40)] == ["throttle"]
+
+
+def test_a_short_stay_on_a_taken_gpu_is_seen_however_costly_a_look_is(mocker):
+    nvml, lists = mocker.Mock(NVMLError=OSError), iter([[1], [1], [1, os.getpid()]])
+    nvml.nvmlDeviceGetComputeRunningProcesses = lambda _: [mocker.Mock(pid=pid) for pid in next(lists, [1])]
+    nvml.nvmlDeviceGetCurrentClocksThrottleReasons.return_value = 0
+    mocker.patch.object(gpus, "_devices", return_value=(nvml, [0]))
+    mocker.patch.multiple(watch, _SECONDS_BETWEEN_LOOKS=0.01, _MOST_COST=1e-6)
+    with watch.Watch() as watching:
+        deadline = time.monotonic() + 20
+        while not nvml.nvmlDeviceGetCurrentClocksThrottleReasons.called and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert "gpu" in [each.kind for each in watching.disturbances()]
