@@ -1,11 +1,10 @@
 """Measurements against their floors. A figure fails only when two undisturbed runs in a row have missed."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from hostagent.base.values import figure
 from hostagent.bench.disturbance import in_words
-from hostagent.bench.measurement import NOISE, STORAGE, Measurement
+from hostagent.bench.measurement import NOISE, STORAGE, Measurement, best_of
 
 from .finding import Code, Finding
 
@@ -33,15 +32,6 @@ def slow(measurement: Measurement, beside: str) -> Finding:
 
 def unconfirmed(name: str, detail: str) -> Finding:
     return Finding(name, "warn", detail, "It will be measured again.", code=Code.UNCONFIRMED)
-
-
-def best_of(run: Sequence[Measurement]) -> dict[tuple[str, str], Measurement]:
-    """Of several engines for one case, the best counts. Any that was disturbed might have been the best."""
-    best: dict[tuple[str, str], Measurement] = {}
-    for each in sorted(run, key=lambda each: each.merit):
-        worse = best.get((each.name, each.of_what), each)
-        best[each.name, each.of_what] = replace(each, disturbances=each.disturbances or worse.disturbances)
-    return best
 
 
 def judge(

@@ -46,7 +46,7 @@ class TimetableFlags:
 @dataclass(frozen=True)
 class ProbeFlags:
     probe: str | None = flag(
-        "What to measure, comma-separated: storage, noise, gemm, gpu_memory, host_to_gpu, or your own. Default: storage."
+        "What to measure, comma-separated: storage (the default), noise, gemm, gpu_memory, host_to_gpu, or your own."
     )
     model: str | None = flag("Measure how fast this model loads: a .safetensors file, its index, or their folder.")
     loader: str | None = flag("auto, all, or some of hostagent, safetensors, fastsafetensors, runai, instanttensor.")
