@@ -1,7 +1,7 @@
 """How many hosts a bad bundle reaches, and how many soaks a good one takes. The store is a real MinIO.
 
 Simulated hosts are threads that ask for their turns with the hosts' own code, and apply nothing.
-Real ones have a gate and a runner, and pull real bundles.
+From one bundle they fall silent. Real ones have a gate and a runner, and pull real bundles: that one powers them off.
 """
 
 import argparse
@@ -127,8 +127,7 @@ def _pull_and_watch(hosts: list[Instance], soak: int, bundle: str) -> None:
         host.sh("rm -f /told; systemctl start --no-block hostagent-bootstrap")
     while not reached():
         time.sleep(0.2)
-    most_soaks = 2 if bundle == "never-comes-back" else 20  # a real host counts as lost only after half an hour
-    state, soaks = wait_for_the_end(open_store("s3://bots/real"), soak, most_soaks, lambda: reached() == hosts)
+    state, soaks = wait_for_the_end(open_store("s3://bots/real"), soak, 10, lambda: reached() == hosts)
     alive = [host for host in hosts if bundle != "never-comes-back" or host not in reached()]
     working = sum(host.holds("systemctl is-active runner") for host in alive)
     told = sum(int(host.sh("cat /told 2>/dev/null | wc -l || true")) for host in alive)
@@ -140,7 +139,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=["simulated", "real"])
     parser.add_argument("--hosts", type=int, help="default: 200 simulated, 5 real")
-    parser.add_argument("--soak", type=int, help="default: 12 s simulated, 75 s real")
+    parser.add_argument("--soak", type=int, help="default: 20 s simulated, 75 s real")
     parser.add_argument("--bundles", nargs="+", choices=BUNDLES, default=BUNDLES)
     arguments = parser.parse_args()
     with stores.minio() as server, tempfile.TemporaryDirectory() as folder:
@@ -149,7 +148,7 @@ def main() -> None:
             real(arguments.hosts or 5, arguments.soak or 75, arguments.bundles, server)
             return
         for bundle in arguments.bundles:
-            simulated(arguments.hosts or 200, arguments.soak or 12, bundle, Path(folder))
+            simulated(arguments.hosts or 200, arguments.soak or 20, bundle, Path(folder))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -78,7 +77,7 @@ def follow(request: Request, bundle: Path) -> int:
                 trials.go_back(trial, trial.reason)
             elif trial.stage is Stage.APPLYING or trial.boot != boot_id():  # the run was killed
                 then = partial(run_kept, {"by": trials.by})
-            elif trial.stage is Stage.SOAKING:
+            elif trial.stage in (Stage.SOAKING, Stage.PAUSED):
                 trials.judge(trial, check=False)
         if trials.record.waiting:
             _go_on_waiting(trials, trials.record.waiting)
@@ -92,7 +91,7 @@ def follow(request: Request, bundle: Path) -> int:
 def _go_on_waiting(trials: Trials, waiting: Waiting) -> None:
     """When its turn comes the host pulls again, since the bundle may have been withdrawn."""
     live = units.show(_UNIT, "ActiveState,Job")
-    if live["Job"] or not units.is_down(live) or time.monotonic() < waiting.not_before:
+    if live["Job"] or not units.is_down(live):
         return
     if waiting.is_called or not trials.copy.load():  # that pull came to nothing
         trials.stop_waiting()
@@ -109,12 +108,12 @@ def _ask(trials: Trials, waiting: Waiting) -> Answer:
     if not turns:
         return Answer.GO
     be_counted(turns)
-    answer = turns.ask(keeps_slot=bool(trials.record.trial))
+    answer = turns.ask(keeps_slot=trials.record.is_trying)
     if answer is Answer.GO:
         waiting.has_turn = True
     else:
         trials.give_turn_back(waiting)
-    if answer is not Answer.WAIT and not (waiting.has_turn or trials.record.trial):
+    if answer is not Answer.WAIT and not (waiting.has_turn or trials.record.is_trying):
         rest(turns)
     return answer
 
@@ -168,6 +167,9 @@ class _Pull:
             return self._on_a_new_host(offer, config, rollouts)
         if trial := self._record.trial:
             if trial.offer.bundle == name:
+                if trial.way_back and rollouts and rollouts.has_halted(name, offer.source):
+                    self._record.waiting = Waiting(offer)
+                    return self._trials.go_back(trial, "")
                 return self._trials.apply(trial, config, self._as_pulled(config))
             if trial.way_back and trial.way_back.pulled.bundle == name:
                 return self._trials.go_back(trial, "")

@@ -50,7 +50,8 @@ def troubles(at_work: Collection[str] = (), since: float = math.inf, *, check: b
         if worker.unit in at_work:
             error = error or _death(worker.unit, since) or _stop(worker)
         if error:
-            found[_WORKERS] = f"{worker.name}: {error}"
+            # By its own name, or one that was dead before would hide the others.
+            found[f"worker {worker.name}"] = f"{worker.name}: {error}"
 
     _workers().where(ask)
     return found

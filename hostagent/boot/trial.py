@@ -12,16 +12,16 @@ from hostagent.agent.engine.bootstrap_copy import BootstrapCopy, Pulled, Terms
 from hostagent.agent.engine.host_config import HostConfig
 from hostagent.agent.engine.journal import last_run
 from hostagent.base.errors import Failure, headline
-from hostagent.base.paths import STATE
+from hostagent.base.paths import STATE, TRIAL_PAUSED
 from hostagent.base.sysfs import boot_id
-from hostagent.health import holds, notify
+from hostagent.health import conditions, holds, notify
 from hostagent.health.gate import record as gate_record
 from hostagent.health.settings import Settings
 from hostagent.store.budget import Purpose
 from hostagent.store.fleet import Fleet
 from hostagent.store.turns import Pace, Turns
 from hostagent.store.waves import Result
-from hostagent.system import commands
+from hostagent.system import commands, stored
 from hostagent.system.lock import run_lock
 
 from . import follow_up, outcome, soak
@@ -35,7 +35,6 @@ STAYING = "HOSTAGENT_STAYING"
 # One for each reboot that a `reboot` step may make, and the first.
 _MOST_STARTS = 6
 _MOST_REMEMBERED = 10
-_LEAST_SECONDS_TO_RETRY = 60
 _WITHOUT_A_GATE: dict[str, object] = {
     "phase": "in_service",
     "reason": None,
@@ -54,6 +53,10 @@ class Trials:
 
     def save(self) -> None:
         self.record.save(self.copy.trial_record)
+        if self.record.trial and not self.record.is_trying:
+            TRIAL_PAUSED.touch()
+        else:
+            TRIAL_PAUSED.unlink(missing_ok=True)
 
     @property
     def terms(self) -> Terms:
@@ -79,6 +82,7 @@ class Trials:
             digest = kept.config.revision["digest"] if kept else None
             way_back = WayBack(digest, self.copy.last_pulled(), Changes())
             trial = Trial(offer, digest, way_back, known, not (known or holds.placed()), soak.units_at_work())
+            trial.had_failed_before = bool(_last_error())
             self.copy.mark_last_good()
         trial.units_at_work = [unit for unit in trial.units_at_work if unit not in soak.units_stopped_by(config)]
         self.record.trial = trial
@@ -94,8 +98,10 @@ class Trials:
 
     def apply(self, trial: Trial, config: HostConfig, pulled: Pulled | None = None, warning: str | None = None) -> int:
         """The bundle that is on trial, whose code this is. It is kept first, so that it is what a boot starts."""
-        if trial.stage is not Stage.SOAKING or trial.boot != boot_id():
-            trial.stage, trial.boot, trial.starts = Stage.APPLYING, boot_id(), trial.starts + 1
+        is_soaking = trial.stage is Stage.SOAKING and trial.boot == boot_id()
+        if not is_soaking and trial.stage is not Stage.PAUSED:
+            trial.stage, trial.starts = Stage.APPLYING, trial.starts + 1
+        trial.boot = boot_id()
         if trial.starts > _MOST_STARTS:
             return self.go_back(trial, f"the host or the run went down {_MOST_STARTS} times before it had soaked")
         with self.no_other_run():
@@ -116,19 +122,34 @@ class Trials:
             trial.has_failed_step = True
             return self.go_back(trial, headline(ending.error))
         if trial.stage is Stage.APPLYING:
-            trial.stage, trial.since = Stage.SOAKING, time.monotonic()
-            trial.units_at_work = sorted({*trial.units_at_work, *soak.units_at_work()})
-            self.save()
+            self._start_soak(trial)
         return self.judge(trial, check=True)
 
+    def _start_soak(self, trial: Trial) -> None:
+        trial.stage, trial.since = Stage.SOAKING, time.monotonic()
+        trial.units_at_work = sorted({*trial.units_at_work, *soak.units_at_work()})
+        self.save()
+
     def judge(self, trial: Trial, *, check: bool) -> int:
+        if trial.stage is Stage.PAUSED:
+            if not (holds.placed() or soak.troubles(check=False).keys() & trial.known):
+                self._start_soak(trial)
+            return 0
         is_over = time.monotonic() - trial.since >= self.terms.soak
         found = soak.troubles(trial.units_at_work, trial.since, check=check or is_over)
         if new := [text for name, text in found.items() if name not in trial.known]:
-            return self.go_back(trial, "; ".join(new))
-        if is_over:
+            return self.go_back(trial, "; ".join(dict.fromkeys(new)))
+        if not is_over:
+            return 0
+        if not (found or holds.placed()):
             outcome.say(f"The bundle {trial.offer.bundle[:12]} has soaked, and is the last good one.")
-            self._end(trial, Result.NO_EVIDENCE if found or holds.placed() else Result.PASSED)
+            self._end(trial, Result.PASSED)
+        elif trial.way_back:
+            outcome.say(f"The bundle {trial.offer.bundle[:12]} soaks again once the host is fit and at work.")
+            trial.stage, trial.starts, trial.is_witness = Stage.PAUSED, 0, False
+            self._report(trial.offer, Result.NO_EVIDENCE)
+        else:
+            self._end(trial, Result.NO_EVIDENCE)
         return 0
 
     def go_back(self, trial: Trial, reason: str) -> int:
@@ -147,7 +168,7 @@ class Trials:
             self._end(trial, Result.NO_EVIDENCE)
             return 0
         code = run_kept({"by": self.by, "warning": warning, "going_back": True})
-        error = (last_run(STATE) or {}).get("error") if code else None
+        error = _last_error() if code else None
         if code < 0 or (code and _is_going_down()):  # the next run finishes this
             return code
         changes = trial.way_back.changes
@@ -156,12 +177,14 @@ class Trials:
             soak.lift_quarantine()
         is_as_before = soak.troubles(trial.units_at_work, check=True).keys() <= set(trial.known)
         if trial.has_failed_step and is_as_before and error and _role_in(error) == _role_in(reason):
-            self._try_again_later(trial.offer)
-        else:
-            if reason:
-                self.record.refused[trial.offer.bundle] = Refusal(warning, trial.is_witness)
-                self.record.refused = dict(list(self.record.refused.items())[-_MOST_REMEMBERED:])
-            self._end(trial, verdict, max_fail)
+            outcome.say("The last good bundle fails in the same way, so the next pull tries the new one again.")
+            # A bundle that broke what the last good one needs must not walk the fleet.
+            if trial.had_failed_before or not changes.lasting:
+                verdict = Result.NO_EVIDENCE
+        elif reason:
+            self.record.refused[trial.offer.bundle] = Refusal(warning, trial.is_witness)
+            self.record.refused = dict(list(self.record.refused.items())[-_MOST_REMEMBERED:])
+        self._end(trial, verdict, max_fail)
         return code
 
     def _put_the_last_good_back(self, trial: Trial, way_back: WayBack) -> str | None:
@@ -173,16 +196,9 @@ class Trials:
             staying = undo(way_back.changes, kept.config, self.code)
             self.copy.note_pulled(way_back.pulled)
             self.copy.choose_last_good()
-        what = f"failed here: {trial.reason.rstrip('.')}" if trial.reason else "was withdrawn"
+        what = f"failed here: {trial.reason.rstrip('.')}" if trial.reason else "was withdrawn or halted"
         warning = f"{outcome.FELL_BACK}the bundle {trial.offer.bundle[:12]} {what}."
         return f"{warning} Not undone: {'; '.join(staying)}." if staying else warning
-
-    def _try_again_later(self, offer: Offer) -> None:
-        """The host keeps its turn, so the rollout neither halts nor walks on."""
-        outcome.say("The last good bundle fails in the same way, so the new one is not to blame, and is tried again.")
-        pause = max(self.terms.soak, _LEAST_SECONDS_TO_RETRY)
-        self.stop_waiting()
-        self.record.trial, self.record.waiting = None, Waiting(offer, True, time.monotonic() + pause)
 
     def end_if_pushed_over(self) -> bool:
         """A push is the newer word."""
@@ -221,12 +237,13 @@ class Trials:
     def renew_turn(self) -> None:
         """It writes nothing on this host, so it needs no lock."""
         trial, waiting = self.record.trial, self.record.waiting
-        offers = [waiting.offer] if waiting and waiting.has_turn else []
-        if trial and trial.way_back and trial.stage in (Stage.APPLYING, Stage.SOAKING):
-            offers.append(trial.offer)
         with store_may_fail():
-            for turns in filter(None, map(self.turns, offers)):
+            if waiting and waiting.has_turn and (turns := self.turns(waiting.offer)):
                 turns.renew()
+            is_under_way = trial and trial.way_back and trial.stage in (Stage.APPLYING, Stage.SOAKING)
+            if trial and is_under_way and (turns := self.turns(trial.offer)):
+                is_meant_to_end = any(map(conditions.is_used, trial.units_at_work))  # after its one job
+                turns.renew(is_evidence=trial.is_witness and not is_meant_to_end)
 
     def settle(self) -> bool:
         """Bring the store up to date. Gives whether anything is left to follow up."""
@@ -240,7 +257,7 @@ class Trials:
 
     def _send(self) -> None:
         waiting = self.record.waiting
-        needs_slot = self.record.trial or (waiting and waiting.has_turn)
+        needs_slot = self.record.is_trying or (waiting and waiting.has_turn)
         with store_may_fail():
             for report in list(self.record.unsent):
                 if turns := self.turns(report.offer, report.max_fail):
@@ -279,6 +296,12 @@ def run_kept(request: dict[str, object]) -> int:
         if summary.get("by") == request["by"] and summary.get("warning") != request.get("warning"):
             amend_last_run(warning=request.get("warning"))  # an earlier release says that the newest could not start
     return code
+
+
+def _last_error() -> str | None:
+    with suppress(stored.Damaged):
+        return (last_run(STATE) or {}).get("error")
+    return None
 
 
 def _is_going_down() -> bool:

@@ -21,6 +21,8 @@ class Stage(Word):
     APPLYING = "applying"
     REBOOTING = "rebooting"
     SOAKING = "soaking"
+    # The host is unfit or drained, so the soak has shown nothing. It has no turn, and soaks again once it is at work.
+    PAUSED = "paused"
     GOING_BACK = "going_back"
 
 
@@ -61,14 +63,14 @@ class Trial:
     # Why the host goes back, and whether that is the error of a step. Empty if the bundle was only withdrawn.
     reason: str = ""
     has_failed_step: bool = False
+    # Whether the last run before the trial had.
+    had_failed_before: bool = False
 
 
 @dataclass
 class Waiting:
     offer: Offer
     has_turn: bool = False
-    # By the monotonic clock.
-    not_before: float = 0.0
     # Whether `bootstrap` has been started for it.
     is_called: bool = False
 
@@ -96,6 +98,10 @@ class Record:
     unsent: list[Report] = field(default_factory=list)
     # By bundle, oldest first.
     refused: dict[str, Refusal] = field(default_factory=dict)
+
+    @property
+    def is_trying(self) -> bool:
+        return bool(self.trial and self.trial.stage is not Stage.PAUSED)
 
     @classmethod
     def load(cls, path: Path) -> "Record":

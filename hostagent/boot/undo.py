@@ -58,6 +58,10 @@ class Recorder(events.Onlooker):
         # Of the steps under way, outermost first.
         self._roles: list[str] = []
         self._being_written: list[str] = []
+        self._is_about_to_change = False
+
+    def before_change(self) -> None:
+        self._is_about_to_change = True
 
     def before_write(self, step: Step, path: str) -> None:
         is_plain_file = bool(self._roles) and self._roles[-1] in _FILE_ROLES
@@ -80,17 +84,20 @@ class Recorder(events.Onlooker):
                 self._roles.append(event.role)
             case events.StepEnded():
                 self._roles.pop()
+            case events.Progress() if self._is_about_to_change:  # a change that fails may be half made
+                self._is_about_to_change = False
+                self._note_if_lasting(event)
             case events.Change():
                 for path in self._being_written:
                     self._changes.files[path].after = mark_of(path)
                 self._being_written.clear()
-                self._note_if_lasting(event)
                 self._save()
 
-    def _note_if_lasting(self, change: events.Change) -> None:
+    def _note_if_lasting(self, change: events.Progress) -> None:
         is_new_service = self._roles == ["service"] and change.step not in self._good_ids
         if is_new_service or self._roles[-1] not in _ROLES_THAT_GO_BACK:
-            self._changes.lasting = list(dict.fromkeys([*self._changes.lasting, change.description]))[:_MOST_NAMED]
+            self._changes.lasting = list(dict.fromkeys([*self._changes.lasting, change.text]))[:_MOST_NAMED]
+            self._save()
 
 
 def undo(changes: Changes, config: HostConfig, bundle: Path) -> list[str]:

@@ -11,7 +11,7 @@ from hostagent.system import stored
 from . import documents
 from .budget import Owner
 from .stores import Store
-from .waves import Result, Rollout, Rollouts, State, Turn
+from .waves import Rollout, Rollouts, State, Turn
 
 SCHEMA = 1
 KEY = "rollouts/rollouts.json"
@@ -49,12 +49,12 @@ def resume(store: Store) -> bool:
     return bool(resumed)
 
 
-def withdraw(store: Store, owner: Owner) -> None:
-    """For a machine that is ended on purpose, which is no evidence against a bundle."""
+def withdraw(store: Store, owner: Owner, *, is_explained: bool = True) -> None:
+    """For a machine that is going down for good. A spot notice explains that, and so does a re-imaging."""
 
     def leave(rollouts: Rollouts, _: float) -> None:
         for rollout in rollouts.all:
-            rollout.hear(owner, Result.NO_EVIDENCE, "", 0)
+            rollout.withdraw(owner, is_explained=is_explained)
 
     update(store, leave)
 
@@ -103,4 +103,4 @@ def _rollout(written: documents.Document) -> Rollout:
 
 def _turn(written: documents.Document) -> Turn:
     owner = Owner(convert(written["owner"]["host"], str), convert(written["owner"]["machine"], str))
-    return Turn(owner, convert(written["until"], float))
+    return Turn(owner, convert(written["until"], float), convert(written.get("is_evidence", True), bool))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hostagent.base.word import Word
 
-from . import rollout
+from . import budget, rollout
 from .budget import Purpose
 from .fleet import Fleet
 from .waves import Result, Rollout, Rollouts
@@ -67,13 +67,16 @@ class Turns:
                 return Answer.GO
             if not keeps_slot:  # another host got there first
                 self.fleet.free_slot(Purpose.ROLLOUT)
+        elif own.lost and not own.turns:
+            out = budget.load(self.fleet.store).out
+            self._update(lambda own, _: own.halt_if_stuck(out))
         return Answer.WAIT
 
-    def renew(self) -> None:
+    def renew(self, *, is_evidence: bool = True) -> None:
         """The host is still trying the bundle."""
 
         def stay(own: Rollout, now: float) -> None:
-            own.give_turn(self.fleet.owner, now, self.pace.seconds_to_be_lost)
+            own.give_turn(self.fleet.owner, now, self.pace.seconds_to_be_lost, is_evidence=is_evidence)
             own.fail_the_lost(now, self.pace.max_fail)
 
         self._update(stay)
@@ -89,7 +92,8 @@ class Turns:
         if not own or own.is_told or not own.teller or own.teller.owner != owner:
             return
         failures = "; ".join(f"{host}: {reason}" for host, reason in list(own.failed.items())[-_MOST_NAMED:])
-        tell(f"the bundle {self.bundle[:12]} failed on {len(own.failed)} of the fleet's hosts. {failures}")
+        advice = ". `hostagent fleet --release HOST` frees the slot of a lost host" if own.lost else ""
+        tell(f"the bundle {self.bundle[:12]} failed on {len(own.failed)} of the fleet's hosts. {failures}{advice}")
 
         def told(own: Rollout, _: float) -> None:
             own.is_told = own.is_halted

@@ -1,6 +1,6 @@
 """The rules of a rollout. Nothing here reads a clock or a store, and each change can be made twice."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hostagent.base.word import Word
 
@@ -32,6 +32,8 @@ class Turn:
     owner: Owner
     # A host that has not renewed it by then never came back.
     until: float
+    # Whether that would speak against the bundle.
+    is_evidence: bool = True
 
 
 @dataclass
@@ -78,11 +80,18 @@ class Rollout:
             return False
         return self.holds(owner) or not self.turns or len(self.passed) >= CANARIES
 
-    def give_turn(self, owner: Owner, now: float, seconds: float) -> None:
+    def give_turn(self, owner: Owner, now: float, seconds: float, *, is_evidence: bool = True) -> None:
         """Or renew it, once a third of it has gone."""
-        if not any(turn.owner == owner and turn.until - now > seconds * 2 / 3 for turn in self.turns):
+        fresh = [turn for turn in self.turns if turn.owner == owner and turn.until - now > seconds * 2 / 3]
+        if not fresh or fresh[0].is_evidence != is_evidence:
             self._end_turn(owner)
-            self.turns.append(Turn(owner, now + seconds))
+            self.turns.append(Turn(owner, now + seconds, is_evidence))
+
+    def withdraw(self, owner: Owner, *, is_explained: bool) -> None:
+        """Until a bundle has had its canaries, it may be what powers hosts off. Such a host is lost at once."""
+        if is_explained or len(self.passed) >= CANARIES:
+            self._end_turn(owner)
+        self.turns = [replace(turn, until=0.0) if turn.owner == owner else turn for turn in self.turns]
 
     def note_waiting(self, now: float, seconds: float) -> None:
         if not self.is_halted and self.wanted_until - now < seconds / 2:
@@ -102,7 +111,16 @@ class Rollout:
 
     def fail_the_lost(self, now: float, max_fail: int) -> None:
         for turn in [turn for turn in self.turns if turn.until < now]:
-            self.hear(turn.owner, Result.FAILED, NEVER_CAME_BACK, max_fail)
+            self.hear(turn.owner, Result.FAILED if turn.is_evidence else Result.NO_EVIDENCE, NEVER_CAME_BACK, max_fail)
+
+    @property
+    def lost(self) -> set[str]:
+        return {host for host, reason in self.failed.items() if reason == NEVER_CAME_BACK}
+
+    def halt_if_stuck(self, out: set[Owner]) -> None:
+        """`out` has spent the budget. Lost hosts never free their slots, so somebody must hear of it."""
+        if out and {owner.host for owner in out} <= self.lost:
+            self.is_halted = True
 
     def volunteer(self, owner: Owner, now: float) -> bool:
         """Whether this host is the one to tell of the halt. If that one falls silent, another is."""
@@ -130,6 +148,9 @@ class Rollouts:
 
     def find(self, bundle: str, source: str) -> Rollout | None:
         return next((each for each in self.of(source) if each.bundle == bundle), None)
+
+    def has_halted(self, bundle: str, source: str) -> bool:
+        return any(each.bundle == bundle and each.is_halted for each in self.of(source))
 
     def of(self, source: str) -> list[Rollout]:
         return [each for each in self.all if each.source == source]

@@ -157,6 +157,59 @@ def test_a_rollout_halts_tells_once_and_gives_a_new_host_the_last_good_bundle(
     assert host.sh("cat /etc/note") == "good"
 
 
+def test_a_drained_host_keeps_its_way_back_until_it_has_worked_on_the_bundle(host, publish):
+    def config(word):
+        return '[fleet]\nstore = "/srv"\n' + step("bootstrap", url=URL, soak=4) + runner + note(word)
+
+    def pause_on(word):
+        host.sh("hostagent drain")
+        publish(config(word))
+        host.sh(PULL)
+        host.wait_until(f"grep {word} /etc/note && test -e /var/lib/hostagent/trial-paused")
+        host.wait_until("! grep rollout /srv/budget/slots.json")
+
+    runner = install_runners(host, "gitlab")
+    host.provision(config("good"))
+    pause_on("killer")
+    host.sh("hostagent resume; while test -e /var/lib/hostagent/trial-paused; do sleep 0.1; done")
+    host.sh("systemctl kill --signal=KILL gitlab")
+    host.wait_until(f"grep good /etc/note && systemctl is-active gitlab && {AT_REST}")
+    assert "gitlab: it died" in host.sh("hostagent status")
+
+    pause_on("halted")
+    host.sh("""sed -i 's/"is_halted": false/"is_halted": true/' /srv/rollouts/rollouts.json""")
+    host.reboot_and_wait()
+    assert host.sh("cat /etc/note") == "good" and "halted" in host.last_run["warning"]
+
+
+def test_neither_a_broken_host_nor_a_dead_store_holds_anything_up(host, publish):
+    def config(word, more=""):
+        needs = step("check", run="test ! -e /broken")
+        return '[fleet]\nstore = "/srv/store"\n' + step("bootstrap", url=URL) + runner + note(word) + more + needs
+
+    def summary():
+        return rollout.summary(open_store(str(host.root / "srv/store")))
+
+    runner = install_runners(host, "gitlab")
+    host.provision(config("good"))
+    publish(config("new"))
+    host.reboot_and_wait()
+    assert host.sh("systemctl is-active --quiet gitlab; cat /etc/note") == "good"
+    assert "/srv/store" in host.sh("hostagent status")
+
+    host.attempt(f"touch /broken; mkdir /srv/store; {PULL}")
+    host.wait_until(AT_REST)
+    assert summary().items() >= {"failed": [], "trying": []}.items()
+
+    assert host.sh(f"rm /broken; {PULL}; cat /etc/note") == "new"
+    host.provision(config("pushed"))
+    publish(config("harmful", step("command", run="touch /broken; false", creates="/nowhere", on_failure="warn")))
+    host.attempt(PULL)
+    host.wait_until(AT_REST)
+    assert summary()["failed"] == [host.name], "it may have broken what the last good bundle needs"
+    assert "Not undone: run `touch /broken; false`" in host.last_run["warning"]
+
+
 def test_a_push_fails_only_where_it_made_the_host_unfit(host):
     host.sh("touch /broken")
     host.provision(gate_step())  # of a blank host nothing is known

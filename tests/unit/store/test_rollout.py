@@ -125,6 +125,46 @@ def test_only_a_machine_that_was_ended_for_no_fault_gives_its_turn_back(hosts, r
     assert hosts[1].ask() is next_host
 
 
+def test_a_bundle_that_powers_hosts_off_halts_unless_it_has_had_its_canaries(hosts):
+    def powers_off(host):
+        assert host.ask() is Answer.GO
+        host.fleet.leave(is_explained=False)
+
+    powers_off(hosts[0])
+    powers_off(hosts[1])
+    assert hosts[2].ask() is Answer.HALTED
+    rollout.resume(hosts[0].fleet.store)
+    for host in hosts[2:4]:
+        host.report(Result.PASSED)
+    for host in hosts[4:]:
+        powers_off(host)
+    assert rollout.summary(hosts[0].fleet.store)["failed"] == ["bot-0", "bot-1"]
+
+
+def test_a_host_that_was_unfit_before_is_no_evidence_when_it_is_lost(hosts):
+    for host in hosts:
+        assert host.ask() is Answer.GO
+        host.renew(is_evidence=False)
+        host.fleet.leave(is_explained=False)
+    assert rollout.summary(hosts[0].fleet.store)["failed"] == []
+
+
+@pytest.mark.parametrize(("holder", "answer"), [("lost", Answer.HALTED), ("rebooting", Answer.WAIT)])
+def test_a_rollout_halts_when_its_lost_hosts_have_all_of_the_budget(tmp_path, holder, answer):
+    (tmp_path / "store").mkdir()
+    fleets = {name: member(tmp_path / "store", name, tmp_path, max_out="1") for name in ("lost", "rebooting", "next")}
+    lost, waiting = Turns(fleets["lost"], "new", "", Pace(1, 30, -1)), Turns(fleets["next"], "new", "", Pace(1, 30))
+    lost.announce()
+    assert lost.ask() is Answer.GO
+    if holder == "rebooting":
+        lost.fleet.free_slot(Purpose.ROLLOUT)
+        assert fleets[holder].take_slot(Purpose.REPAIR, "a fault")
+    assert [waiting.ask(), waiting.ask()] == [Answer.WAIT, answer]
+    told = []
+    waiting.tell_of_a_halt(told.append)
+    assert ["fleet --release" in text for text in told] == [True] * (answer is Answer.HALTED)
+
+
 def test_rollouts_format_1_and_damage_to_it(tmp_path):
     store = open_store(str(tmp_path))
     assert rollout.summary(store) is None
