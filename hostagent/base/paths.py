@@ -11,6 +11,8 @@ RUN = Path("/run/hostagent")
 RESULTS = STATE / "results"
 # A link to what `bootstrap` would go back to. It is there only while a new bundle is on trial.
 LAST_GOOD = STATE / "bootstrap/last-good"
+# While this is there too, the host had its trouble before that bundle, and the trial waits for the repair.
+TRIAL_PAUSED = STATE / "trial-paused"
 FULL_TIER = Path("/opt/hostagent")
 FULL_TIER_PYTHON = FULL_TIER / "venv/bin/python"
 

@@ -16,6 +16,7 @@ from hostagent.base.paths import STATE, TRIAL_PAUSED
 from hostagent.base.sysfs import boot_id
 from hostagent.health import conditions, holds, notify
 from hostagent.health.gate import record as gate_record
+from hostagent.health.holds import HoldKind
 from hostagent.health.settings import Settings
 from hostagent.store.budget import Purpose
 from hostagent.store.fleet import Fleet
@@ -236,14 +237,18 @@ class Trials:
 
     def renew_turn(self) -> None:
         """It writes nothing on this host, so it needs no lock."""
-        trial, waiting = self.record.trial, self.record.waiting
+        trial, waiting, held = self.record.trial, self.record.waiting, holds.placed()
+        if HoldKind.ENDING in held:  # it has left the fleet
+            return
         with store_may_fail():
             if waiting and waiting.has_turn and (turns := self.turns(waiting.offer)):
                 turns.renew()
             is_under_way = trial and trial.way_back and trial.stage in (Stage.APPLYING, Stage.SOAKING)
             if trial and is_under_way and (turns := self.turns(trial.offer)):
-                is_meant_to_end = any(map(conditions.is_used, trial.units_at_work))  # after its one job
-                turns.renew(is_evidence=trial.is_witness and not is_meant_to_end)
+                # Either may well be followed by a power-off.
+                is_drained = HoldKind.MANUAL in held or HoldKind.ROLLOUT in held
+                has_one_job = any(map(conditions.is_used, trial.units_at_work))
+                turns.renew(is_evidence=trial.is_witness and not (is_drained or has_one_job))
 
     def settle(self) -> bool:
         """Bring the store up to date. Gives whether anything is left to follow up."""

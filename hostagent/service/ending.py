@@ -55,9 +55,9 @@ def leave_if_powering_off() -> None:
     """A host that crashes or reboots never gets here, and so keeps its slots."""
     jobs = commands.run(["systemctl", "list-jobs", "--no-legend", "--full"], check=False).stdout.split()
     if {"poweroff.target", "halt.target"}.intersection(jobs):
-        _leave(replaced=HoldKind.ENDING in holds.placed())
+        _leave(replaced=HoldKind.ENDING in holds.placed(), is_explained=False)
 
 
-def _leave(*, replaced: bool) -> None:
+def _leave(*, replaced: bool, is_explained: bool = True) -> None:
     if fleet := Fleet.joined():
-        fleet.leave(replaced=replaced)
+        fleet.leave(replaced=replaced, is_explained=is_explained)

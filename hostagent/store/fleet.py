@@ -96,7 +96,7 @@ class Fleet:
 
         budget.update(self.store, free)
 
-    def leave(self, *, replaced: bool = False) -> None:
+    def leave(self, *, replaced: bool = False, is_explained: bool = True) -> None:
         """This machine is ended on purpose. One that is `replaced` keeps its place in `max_out` for half an hour."""
 
         def go(found: Budget, now: float) -> None:
@@ -111,7 +111,7 @@ class Fleet:
         self.store.delete(records.HOSTS.key(self.host))
         self._send_results(self._sent())
         if not replaced:  # or a new bundle may be why it is unfit
-            rollout.withdraw(self.store, self.owner)
+            rollout.withdraw(self.store, self.owner, is_explained=is_explained)
 
     def publish(self, standing: Mapping[str, Any]) -> None:
         """Keep this host's record, results and slots true. It makes requests only for a change or a heartbeat."""

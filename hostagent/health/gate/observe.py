@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from hostagent.base.paths import LAST_GOOD, STATE
+from hostagent.base.paths import LAST_GOOD, STATE, TRIAL_PAUSED
 from hostagent.base.sysfs import read_line
 from hostagent.system import units
 from hostagent.system.lock import is_locked
@@ -50,7 +50,7 @@ class Observer:
             daemons_wait=has_refused_daemon or not conditions.CHECKED.exists(),
             awaits_a_daemon=bool(self.awaited),
             is_provisioning=is_locked(STATE),
-            is_on_trial=LAST_GOOD.exists(),
+            is_on_trial=LAST_GOOD.exists() and not TRIAL_PAUSED.exists(),
             gpus_in_use=any(gpu_processes.values()),
             units_under_way=frozenset(filter(_is_under_way, own_units)),
             missing_units=frozenset(unit for unit in own_units if not (conditions.UNITS / unit).exists()),

@@ -5,9 +5,10 @@ import subprocess
 
 import pytest
 
-from hostagent.store import open_store, rollout
+from hostagent.store import budget, open_store, rollout
 from hostagent.testing import step
 from kit import cli
+from kit.buildbot_master import eventually
 from kit.cloud_rig import instance
 from tests import releases
 
@@ -208,6 +209,24 @@ def test_neither_a_broken_host_nor_a_dead_store_holds_anything_up(host, publish)
     host.wait_until(AT_REST)
     assert summary()["failed"] == [host.name], "it may have broken what the last good bundle needs"
     assert "Not undone: run `touch /broken; false`" in host.last_run["warning"]
+
+
+@pytest.mark.parametrize(("before", "failed"), [("true", 1), ("hostagent drain; sleep 8", 0)])
+def test_a_host_that_is_powered_off_in_its_turn_has_failed_unless_it_was_drained(
+    host, publish, cloud, monkeypatch, before, failed
+):
+    def config(word):
+        return '[fleet]\nstore = "gs://bots/ci"\n' + step("bootstrap", url=URL, soak=30) + gate_step() + note(word)
+
+    for name, value in cloud.environment("gce").items():
+        monkeypatch.setenv(name, value)
+    store = open_store("gs://bots/ci")
+    host.provision(config("good"))
+    publish(config("new"))
+    host.sh(f"{PULL}; {before}; systemd-run --on-active=1 --timer-property=AccuracySec=1s systemctl poweroff")
+    eventually(lambda: [turn.until for turn in rollout.load(store).all[0].turns] == [0])
+    rollout.update(store, lambda found, now: found.all[0].fail_the_lost(now, 1))
+    assert len(rollout.summary(store)["failed"]) == failed and not budget.load(store).out
 
 
 def test_a_push_fails_only_where_it_made_the_host_unfit(host):
