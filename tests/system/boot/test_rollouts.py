@@ -7,10 +7,9 @@ import pytest
 
 from hostagent.store import budget, open_store, rollout
 from hostagent.testing import step
-from kit import cli
+from kit import cli, releases
 from kit.buildbot_master import eventually
 from kit.cloud_rig import instance
-from tests import releases
 
 from ..health.rig import begin_job, gate_step, install_runners
 
