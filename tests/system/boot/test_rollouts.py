@@ -136,8 +136,7 @@ def test_a_rollout_halts_tells_once_and_gives_a_new_host_the_last_good_bundle(
     assert rollout.summary(store)["failed"] == [], "a host that was unfit before is no evidence"
     host.sh(f"{PULL}; {PULL}; systemctl start hostagent-health")
     assert rollout.summary(store).items() >= {"state": "halted", "passed": [], "failed": [host.name]}.items()
-    host.wait_until("test -s /told")
-    assert json.loads(host.sh("cat /told"))["event"] == "rollout_halted"
+    host.wait_until("grep rollout_halted /told")
 
     script = host.script_for(tmp_path / "hostagent.toml", *flags)
     with instance(request.config, cloud.environment("gce"), packages=()) as new:
@@ -155,6 +154,7 @@ def test_a_rollout_halts_tells_once_and_gives_a_new_host_the_last_good_bundle(
         new.wait_until(f"grep bad /etc/note && {AT_REST}")
     assert rollout.summary(store).items() >= {"passed": [new.name], "failed": [host.name], "trying": []}.items()
     assert host.sh("cat /etc/note") == "good"
+    assert [json.loads(line)["event"] for line in host.sh("cat /told").splitlines()].count("rollout_halted") == 1
 
 
 def test_a_drained_host_keeps_its_way_back_until_it_has_worked_on_the_bundle(host, publish):
