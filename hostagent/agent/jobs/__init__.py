@@ -170,6 +170,8 @@ class Resume(Drain):
 class Retire(Drain):
     # The name of the file that will tell this machine from the next.
     mark: str = field(kw_only=True)
+    # The next machine's. It may name a runner that is no worker on this one.
+    config: HostConfig = field(kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from hostagent.store.fleet import Fleet
 from hostagent.system.files import Files
 
 from ..engine.events import RunEnded
+from ..engine.named_workers import running_named_workers
 from . import Retire, Session, drain
 
 
@@ -17,7 +18,11 @@ def run(job: Retire, session: Session) -> RunEnded:
     ending = drain.run(job, session)
     if ending.error:
         return ending
-    drain.vacate(session, Workers())
+    workers = Workers()
+    if strangers := set(running_named_workers(job.config)) - {worker.unit for worker in workers.all}:
+        cause = f"{min(strangers)} is running, and is no worker here yet, so nothing tells whether it has a job."
+        raise Failure(cause, "Run `hostagent provision` first, or stop the unit.")
+    drain.vacate(session, workers)
     try:
         if fleet := Fleet.joined():
             fleet.leave()  # or its slots would wait for a machine that never comes back

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hostagent.agent.engine.events import Change, Note, Output, Progress, RunEnded
-from hostagent.agent.jobs import HealthCheck, Job, Resume, Retire
+from hostagent.agent.jobs import HealthCheck, Job, Provision, Resume, Retire
 from hostagent.base.errors import Failure
 from hostagent.base.paths import STATE
 from hostagent.base.sysfs import process_identity
@@ -42,8 +42,8 @@ class Reimaging(Rollout):
 
     def idle_first(self, targets: Sequence[Target]) -> Sequence[Target]:
         """Those that an earlier run left out of service come before any other is taken out."""
-        begun = [target for target in targets if self.state[target.name].stage != Stage.WAITING]
-        waiting = [target for target in targets if self.state[target.name].stage == Stage.WAITING]
+        begun = [target for target in targets if self.state[target.name].since]
+        waiting = [target for target in targets if not self.state[target.name].since]
         return [*begun, *Rollout(self.options, self.files, prompts=self.prompts).idle_first(waiting)]
 
     def host_run(self, *arguments: Any) -> HostRun:
@@ -54,6 +54,7 @@ class _Reimage(HostRun):
     def __init__(self, state: ReimageState, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._state, self._name = state, self._route.target.name
+        assert isinstance(self._job, Provision)
         self._provision = self._job
         self._is_out = False
 
@@ -94,12 +95,16 @@ class _Reimage(HostRun):
         self._outcome.status = "running"
 
     def _retire(self) -> Machine:
+        config = replace(self._provision.config, given_secrets={})
         try:
-            self._do(Retire(False, reason="to be re-imaged", mark=f"retired-{os.urandom(8).hex()}"))
+            self._do(Retire(False, reason="to be re-imaged", mark=f"retired-{os.urandom(8).hex()}", config=config))
         except Skipped:
             raise
         except Failure as failure:
             raise failure.at("not wiped, since it could not be drained") from None
+        finally:
+            if "workers" in self._outcome.answers:  # it is out of service, so the next run takes it first
+                self._state.advance(self._name, Stage.WAITING)
         return Machine(**self._outcome.answers["old_machine"])
 
     def _wipe(self, old: Machine) -> None:
@@ -148,7 +153,7 @@ class _Reimage(HostRun):
                 boot = self._boot_of_the_old_machine()
             except NotReady as failure:
                 if time.monotonic() >= deadline:
-                    fix = f"Look at its console. {_GO_ON} With --again, it is wiped once more."
+                    fix = f"Look at its console, or re-image it by hand. {_GO_ON}"
                     raise Unreachable(f"no new machine answered within {seconds} s: {failure.cause}", fix) from None
                 self.hear(Progress(f"wait for a new machine: {failure.cause}"))
             else:
@@ -162,6 +167,8 @@ class _Reimage(HostRun):
                 self.hear(Progress("wait for the old machine to go down"))
             self._fan_out.stopping.wait(next_pause(tries, deadline))
             self._admit()
+        # The command may have given it another address, and no connection to the old machine is of use.
+        self._route = replace(self._route, ssh_options=(), key_has_changed=False)
         is_as_asked = self._state[self._name].command == self._state.digest
         self._state.advance(self._name, Stage.ARRIVED if is_as_asked else Stage.WAITING)
 

@@ -42,6 +42,7 @@ class Entry:
     # A digest, since the command may hold a password.
     command: str
     stage: Stage = Stage.WAITING
+    # Empty until the host has been taken out of service.
     since: str = ""
     old: Machine | None = None
     # The command's, which outlives a hostagent that is killed.
@@ -75,7 +76,7 @@ class ReimageState:
         return self._entries[host]
 
     def read(self, hosts: Sequence[str], *, afresh: bool) -> None:
-        """Another command asks for another image. But a host that is being wiped is first seen through."""
+        """A host that is being wiped is first seen through. Only `afresh` has a finished one wiped again."""
         self._entries = read_entries(self.path)
         fresh = Entry(os.urandom(8).hex(), self.digest)
         joined = {self._entries[host].run for host in hosts if host in self._entries}
@@ -84,8 +85,13 @@ class ReimageState:
                 self._entries[host] = replace(entry, run=fresh.run)
         for host in hosts:
             entry = self._entries.setdefault(host, fresh)
-            if afresh or (entry.command != fresh.command and entry.stage not in (Stage.WIPING, Stage.WIPED)):
-                self._entries[host] = fresh
+            if entry.stage in (Stage.WIPING, Stage.WIPED):
+                self._entries[host] = replace(entry, command="") if afresh else entry
+            elif entry.stage == Stage.DONE and entry.command != fresh.command and not afresh:
+                cause = f"an unfinished run has re-imaged {host} with another command."
+                raise Failure(cause, "Leave the finished hosts out of --hosts, or add --again to wipe them anew.")
+            elif afresh or entry.command != fresh.command:
+                self._entries[host] = replace(fresh, since="" if entry.stage == Stage.DONE else entry.since)
 
     @contextmanager
     def kept(self, hosts: Sequence[str], *, afresh: bool) -> Iterator[None]:

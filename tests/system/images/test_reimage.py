@@ -105,6 +105,11 @@ def test_it_stops_at_a_failed_command_an_old_machine_a_bad_new_one_and_a_key_tha
         assert fleet.hosts["two"].holds("systemctl is-active runner")
         return run.json["hosts"][0]["error"]
 
+    by_hand = step("worker", name="other", unit="{{ 'db' ~ 'us' }}", own_stop_waits=True)
+    (fleet.folder / "hostagent.toml").write_text(CONFIG + by_hand)
+    fleet.hosts["one"].sh("systemctl start dbus")
+    assert "dbus.service is running, and is no worker here yet" in first_error(fleet.reimage(command="exit 9"))
+    (fleet.folder / "hostagent.toml").write_text(CONFIG)
     assert "exited 3:\nno quota" in first_error(fleet.reimage(command="echo no quota; exit 3"))
     assert "is still up after 1 s" in first_error(fleet.reimage("--boot-wait", 1, command="true"))
     process = fleet.reimage()

@@ -4,7 +4,8 @@ import pytest
 
 from hostagent import Failure
 from hostagent.controller.config.inventory import Target, destination
-from hostagent.controller.fleet.reimage import host_of
+from hostagent.controller.fleet.options import Options
+from hostagent.controller.fleet.reimage import Reimaging, host_of
 from hostagent.controller.fleet.reimage_state import ReimageState, Stage, read_entries
 from kit.cli import ROOT
 
@@ -28,14 +29,30 @@ def unfinished(tmp_path, monkeypatch):
     ("command", "afresh", "stages"),
     [
         ("true", False, ["done", "wiped", "waiting"]),
-        ("true", True, ["waiting", "waiting", "waiting"]),
-        ("another image", False, ["waiting", "wiped", "waiting"]),
+        ("true", True, ["waiting", "wiped", "waiting"]),
+        ("another image", True, ["waiting", "wiped", "waiting"]),
     ],
 )
 def test_a_run_goes_on_from_format_1(unfinished, command, afresh, stages):
     state = unfinished(command)
     state.read(HOSTS, afresh=afresh)
     assert [state[host].stage for host in HOSTS] == stages
+    assert (state["bot-02"].command != state.digest) == afresh  # so it is wiped once more, when it is back
+
+
+def test_a_mended_command_wipes_no_finished_host(unfinished):
+    with pytest.raises(Failure, match="has re-imaged bot-01 with another command"):
+        unfinished("mended").read(HOSTS, afresh=False)
+    (state := unfinished("mended")).read(HOSTS[1:], afresh=False)
+    assert [state[host].stage for host in HOSTS] == ["done", "wiped", "waiting"]
+
+
+def test_a_host_whose_command_failed_is_taken_before_any_other(unfinished):
+    with (state := unfinished()).kept(["a", "b"], afresh=False):
+        state.advance("b", Stage.WAITING)
+    (state := unfinished("mended")).read(["a", "b"], afresh=False)
+    in_turn = Reimaging(Options(parallel=1), state=state).idle_first([Target("a"), Target("b")])
+    assert [target.name for target in in_turn] == ["b", "a"]
 
 
 def test_finished_hosts_are_remembered_until_the_last_of_their_run_is_done(unfinished):
