@@ -37,8 +37,12 @@ class Clone(TestHost):
 
     def __init__(self, image, name="", *, environment=None, files=None, **options):
         super().__init__(image, name, **options)
-        assignments = shlex.join(f"{key}={value}" for key, value in (environment or _NO_CLOUD).items())
-        self._files = {_ENVIRONMENT: f"[Manager]\nDefaultEnvironment={assignments}\n", **(files or {})}
+        assignments = [f"{key}={value}" for key, value in (environment or _NO_CLOUD).items()]
+        self._files = {
+            _ENVIRONMENT: f"[Manager]\nDefaultEnvironment={shlex.join(assignments)}\n",
+            "etc/environment": "\n".join([*assignments, ""]),  # a run over SSH must find the same cloud
+            **(files or {}),
+        }
 
     def create(self):
         super().create()

@@ -1,10 +1,9 @@
 import json
 import re
 import signal
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from hostagent import Change, Failure, Host, Missing, Require, Role
 from hostagent.health import conditions
@@ -43,7 +42,7 @@ class Worker(Role):
     alive: str | None = None
     """A command that exits 0 while the runner answers. Three failures in a row mean that it hangs."""
     one_job: bool = False
-    """Once the runner has exited, nothing starts it again on this machine."""
+    """For a runner that exits after one job: nothing starts it again on this machine."""
     after_job: str | None = None
     """With `one_job`: a command that then runs as root, such as `"systemctl poweroff"`."""
 
@@ -75,11 +74,6 @@ class Worker(Role):
     def _signal(self) -> str | None:
         return f"SIG{self.drain_signal.strip().upper().removeprefix('SIG')}" if self.drain_signal else None
 
-    @classmethod
-    def for_image(cls, known: Mapping[str, Any], unknown: Collection[str]) -> Role | None:
-        """With its start conditions in the image, a unit that its package enables waits for the first boot."""
-        return cls(**known) if set(unknown) <= {"alive", "after_job"} else None
-
     def changes(self, host: Host) -> Iterator[Change | Require | Role]:
         unit, busy_file = self._unit, f"{runner.FOLDER}/{self.name}.busy"
         if host.which("systemctl") and systemd.file_state(host, unit) == "not-found":
@@ -92,6 +86,8 @@ class Worker(Role):
             yield Require("`busy` can be run", partial(self._can_tell, runner.Runner(self.name, unit, self.busy)))
         for earlier in runner.Runner.find():
             if earlier.name == self.name and earlier.unit != unit:
+                if self.one_job and conditions.is_used(earlier.unit):
+                    yield Change(f"count the job of {earlier.unit} for {unit}", partial(conditions.mark_used, unit))
                 for path in conditions.worker_drop_ins(earlier.unit):
                     yield from drop_in(host, earlier.unit, path.name, None)
                 yield from behind_gate(host, earlier, None)

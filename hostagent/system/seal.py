@@ -32,6 +32,9 @@ _REMOVED = (
     "var/lib/cloud/instances/*",
     "var/lib/cloud/sem/*",
     "etc/google_instance_id",
+    # nvme-cli makes them as it is installed, and does without.
+    "etc/nvme/hostid",
+    "etc/nvme/hostnqn",
     "var/log/journal/*",
     "root/.bash_history",
     "home/*/.bash_history",

@@ -14,6 +14,7 @@ from hostagent.system.facts import NAMES, Facts
 
 from .host import Host
 from .loader import parameter_value
+from .named_workers import named_workers
 from .role import Change, Require, Role, Watched
 from .run import Run
 from .scope import Scope, host_scope
@@ -79,6 +80,10 @@ class BakingEngine(Engine):
         run.check_paths = self._check_paths
         for name in host_variables:
             run.captured[name] = partial(_leave, f"hosts differ in vars.{name}")
+
+    def workers(self) -> list[str]:
+        """The units that are workers on every clone, or on some."""
+        return list(named_workers(self._run.config.steps, self._outermost_scope()))
 
     def _outermost_scope(self) -> Scope:
         names: dict[str, Any] = {"inventory_hostname": LeftForFirstBoot("it uses inventory_hostname")}

@@ -1,10 +1,11 @@
 """What an image holds for its clones' first boot. That lasts until a whole run has succeeded, whoever started it."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from hostagent.base.paths import UNIT_TEMPLATES
-from hostagent.health.conditions import FIRST_BOOT, UNITS
+from hostagent.health.conditions import FIRST_BOOT, UNITS, after_the_run_at_boot
 from hostagent.health.holds import AT_BOOT
 from hostagent.system import commands, seal, units
 from hostagent.system.files import Files
@@ -15,6 +16,16 @@ MARK = AT_BOOT / FIRST_BOOT
 UNIT, _KEYS_UNIT = "hostagent-first-boot.service", "hostagent-host-keys.service"
 _WANTED = UNITS / "multi-user.target.wants"
 _CHECK = "hostagent-health.service"
+# By its ending the unit counts as a worker, and the `worker` step replaces it.
+_HOLD = "unready-hostagent-worker.conf"
+
+
+def hold_back(workers: Sequence[str]) -> None:
+    """Before any step. A package may start or enable a runner whose `worker` step comes later, or is left."""
+    for unit in workers:
+        Files().write(f"{UNITS}/{unit}.d/{_HOLD}", f"[Unit]\n{after_the_run_at_boot(unit)}", mode=0o644)
+    if workers and units.systemd_is_running():
+        commands.run(["systemctl", "daemon-reload"])
 
 
 def install(bundle: Path) -> None:
@@ -33,6 +44,9 @@ def finish() -> bool:
     for unit in UNIT, _KEYS_UNIT:
         for folder in _WANTED, UNITS:
             (folder / unit).unlink(missing_ok=True)
+    for hold in UNITS.glob(f"*.d/{_HOLD}"):  # this host has skipped that `worker` step
+        hold.unlink()
+        commands.run(["systemctl", "daemon-reload"], check=False)
     if units.systemd_is_running() and (UNITS / _CHECK).exists():  # it does not judge a host that is half made
         units.start_soon(_CHECK)
     return True

@@ -39,6 +39,7 @@ def run(job: Bake, session: Session) -> RunEnded:
         if ending.error:
             return ending
         refuse_a_running_worker(job)
+        store.prune(kept=1)  # the bundle of an earlier try may have a file that has since been taken out
         for code in session.bundle, CODE:
             _compile(os.path.realpath(code))
         session.progress("seal the machine")

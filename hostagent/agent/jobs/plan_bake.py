@@ -12,10 +12,9 @@ from hostagent.system.mounts import mount_holding
 
 from ..engine.baking import BakingEngine, secret_files
 from ..engine.events import RunEnded
+from ..engine.named_workers import running_named_workers
 from ..engine.run import Run
-from ..engine.step_ids import is_built_in, role_steps
-from ..engine.templates import is_template
-from . import PlanBake, Session
+from . import PlanBake, Session, _first_boot
 
 # A bake writes none of these.
 _SIGNS_OF_SERVICE = "last-run.json", "history.jsonl", "health.json"
@@ -39,16 +38,18 @@ def refuse_a_used_machine(job: PlanBake) -> None:
 def refuse_a_running_worker(job: PlanBake) -> None:
     """Also one that was set up by hand, and that only the configuration knows for a worker."""
     Settings.installed()  # for the host's own kinds of worker
-    named = [str(step["params"]["unit"]) for step in role_steps(job.steps) if is_built_in(step, "worker")]
-    for unit in *(worker.unit for worker in Workers().all), *named:
-        if unit and not is_template(unit) and not units.is_down(units.show(unit, "ActiveState")):
-            raise Failure(f"{unit} is running, so this machine may have taken jobs.", _START_AGAIN)
+    known = [each.unit for each in Workers().all if each.unit]
+    running = [unit for unit in known if not units.is_down(units.show(unit, "ActiveState"))]
+    if running := running or running_named_workers(job.config):
+        raise Failure(f"{running[0]} is running, so this machine may have taken jobs.", _START_AGAIN)
 
 
 def walk(job: PlanBake, session: Session, *, applying: bool) -> RunEnded:
     run = Run(job.config, session.bundle, STATE, session.events, applying, should_stop=session.should_stop)
     run.baking = run.guards_login = True
     engine = BakingEngine(run, job.host_variables, knows_groups=job.knows_groups)
+    if applying:
+        _first_boot.hold_back(engine.workers())
     with units.offline():
         ending = engine.run()
     session.attach("left", [{"id": step, "reason": reason} for step, reason in engine.left.items()])

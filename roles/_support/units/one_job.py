@@ -33,7 +33,7 @@ def one_job(host: Host, unit: str, after_job: str | None) -> Iterator[Change | R
     in_words = str(used).replace("\\", "\\\\")
     yield Directory(path=str(used.parent))
     # On the disk before the runner starts, so that not even a power cut gives it a second job.
-    text = f"{HEAD}[Unit]\nConditionPathExists=!{used}\n\n[Service]\nRestart=no\n"
+    text = f"{HEAD}[Unit]\nConditionPathExists=!{used}\n\n[Service]\nRestart=no\nRestartForceExitStatus=\n"
     text += f"ExecStartPre=+/bin/touch {in_words}\nExecStartPre=+/bin/sync {in_words} {used.parent}\n"
     if after_job:
         text += f"ExecStopPost=-+/bin/systemctl start --no-block {follower}\n"

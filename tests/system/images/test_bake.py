@@ -13,11 +13,11 @@ from kit.cloud_rig import PACKAGES
 from tests.system.conftest import booting
 
 PASSWORD = "correct-horse-battery"
-# As a runner's package does: it enables and starts its unit, and asks no policy.
+# As a runner's package does: it enables and starts its unit, and asks no policy. `sudo` drops the environment.
 RUNNER_PACKAGE = r"""
 mkdir -p /tmp/p/DEBIAN /tmp/p/lib/systemd/system; cd /tmp/p
 printf 'Package: runner\nVersion: 1\nArchitecture: all\nMaintainer: a\nDescription: a\n' >DEBIAN/control
-printf '#!/bin/sh\nsystemctl enable runner; systemctl daemon-reload; systemctl start runner\n' >DEBIAN/postinst
+printf '#!/bin/sh\nsystemctl enable runner; sudo systemctl start runner\n' >DEBIAN/postinst
 cat >lib/systemd/system/runner.service <<'END'
 [Service]
 ExecStart=/bin/sh -c 'cat /etc/runner.token >>/var/lib/runner-started; exec sleep infinity'
@@ -173,10 +173,12 @@ def test_a_bake_that_fails_leaves_the_machine_reachable_and_a_pulling_clone_gets
     assert "/opt/id has the machine id" in error
     assert "/etc/name has the host's name" in error
     host.sh("rm /opt/id /etc/name")
+    assert int(host.sh("ls /var/lib/hostagent/bundles | wc -l")) == 1
     with Cloud() as cloud:
         pulling = step("tmpfs", path="/tmp", size="10%") + step("bootstrap", url="gs://bucket/bundle")
         pulling += step("file", path="/etc/which", content="old")
-        assert bake(pulling, code=0)["left"] == []
+        pulling += step("worker", name="other", unit="other", drain_signal="SIGTERM", when="facts.cpus > 9999")
+        assert [each["reason"] for each in bake(pulling, code=0)["left"]] == ["it uses facts.cpus"]
         newer = host.config(pulling.replace('"old"', '"new"'))
         hostagent("bundle", "--config", newer, "--out", tmp_path / "bundle")
         cloud.files["bundle"] = (tmp_path / "bundle").read_bytes()
@@ -185,3 +187,4 @@ def test_a_bake_that_fails_leaves_the_machine_reachable_and_a_pulling_clone_gets
             clone.wait_for_first_boot()
             assert clone.sh("cat /etc/which") == "new"
             assert clone.holds("systemctl is-enabled hostagent-bootstrap")
+            assert [len(list(each.root.glob("etc/systemd/system/other.*/*"))) for each in (host, clone)] == [1, 0]

@@ -117,3 +117,12 @@ def test_a_left_watcher_is_still_owed_the_run_for_what_was_baked(bake, tmp_path)
     heard = []
     Engine(Run(config, tmp_path, tmp_path / "state", Events(heard.append), applying=True)).run()
     assert [event.description for event in heard if hasattr(event, "description")] == ["watcher"]
+
+
+def test_workers_are_known_before_their_steps_unless_a_host_names_them(bake):
+    def worker(unit, **more):
+        return step("worker", name="a", unit=unit, own_stop_waits=True, when="facts.cpus > 9999", **more)
+
+    steps = worker("a-{{ vars.size }}"), worker("{{ facts.hostname }}"), '[[step]]\ninclude = "i.toml"\neach = [1, 2]\n'
+    baked = bake(*steps, files={"i.toml": worker("b@{{ item }}.service")})
+    assert baked.workers() == ["a-1.service", "b@1.service", "b@2.service"]

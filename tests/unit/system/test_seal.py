@@ -8,6 +8,7 @@ from hostagent.system.traces import Traces
 ID = "0a1b2c3d4e5f60718293a4b5c6d7e8f9"
 OWN = "etc/machine-id", "etc/hostname", "etc/ssh/ssh_host_rsa_key", "var/lib/dbus/machine-id", "var/log/syslog"
 OWN += f"var/log/journal/{ID}/system.journal", "var/lib/dhcp/dhclient.eth0.leases", "var/lib/cloud/instances/i-1/obj"
+OWN += "etc/nvme/hostnqn", "etc/nvme/hostid"
 SHARED = "etc/ssh/sshd_config", "root/.ssh/authorized_keys", "var/lib/cloud/scripts/per-boot/mine"
 
 
