@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from hostagent import Change, Failure, Host, Missing, Role
-from hostagent.system import sshd
+from hostagent.system import sshd, units
 
 from ._support.units import systemd
 from ._support.units.install_section import InstallSection
@@ -62,7 +62,7 @@ class Service(Role):
         live = systemd.show(self.name)
         yield from systemd.reload_if_stale(host, live)
         unit = live["Id"]  # an alias cannot be enabled, but the unit behind it can
-        active = live["ActiveState"] not in ("inactive", "failed")
+        active = not units.is_down(live)
         if unit in sshd.UNITS and (self.state in ("stopped", "masked") or self.enabled is False) and active:
             _refuse_to_end_sshd(host, unit)
         if self.state in ("stopped", "masked"):
@@ -71,7 +71,7 @@ class Service(Role):
             yield Change(f"stop {unit}", partial(systemd.run_job, host, "stop", unit, self.timeout))
         yield from self._unit_file_changes(host, unit)
         # A run that is under way ends by itself, and the next one has the change.
-        is_passing = live.get("Type") == "oneshot" and live["RemainAfterExit"] == "no"
+        is_passing = live["Type"] == "oneshot" and live["RemainAfterExit"] == "no"
         is_touched = self.state in (None, "running") and active and host.triggered and not is_passing
         is_down = live["ActiveState"] not in ("active", "reloading")
         if is_down and (is_touched or self.state == "running") and (held := systemd.held_back(host, unit)) is not None:
@@ -87,7 +87,8 @@ class Service(Role):
         # A unit that crashed too often would refuse to start, although it has just been mended.
         host.run(["systemctl", "reset-failed", "--", unit], check=False)
         systemd.start(host, verb, unit, self.timeout, self.stay_up)
-        if verb == "reload" and systemd.show(unit).get("ReloadResult", "success") != "success":
+        # A mount can be reloaded too, and may have no such property.
+        if verb == "reload" and systemd.show(unit)["ReloadResult"] not in ("", "success"):
             fix = "It still runs with its old settings. Mend the new ones, and run again."
             raise Failure(f"{unit} did not reload:\n{systemd.log_tail(host, unit)}", fix)
 
@@ -130,7 +131,7 @@ class Service(Role):
 def _refuse_to_end_sshd(host: Host, unit: str) -> None:
     """Its service and its socket can stand in for each other."""
     others = (systemd.show(name, "Id,UnitFileState") for name in sshd.UNITS)
-    stand_ins = [each for each in others if each["Id"] != unit and each.get("UnitFileState") == "enabled"]
+    stand_ins = [each for each in others if each["Id"] != unit and each["UnitFileState"] == "enabled"]
     if host.login.is_over_ssh and not stand_ins:
         host.login.refuse(host.login.names[0], f"going without {unit}")
 
