@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from hostagent import AbsolutePath, Change, Failure, Host, Missing, Role, Size
+from hostagent.system.mounts import unescape
 
 from ._support.disks import devices, fstab
 from ._support.drivers import kernel
@@ -84,7 +85,7 @@ class Swap(Role):
 
 
 def _in_use() -> list[str]:
-    return [fstab.unescape(line.split(" ")[0]) for line in (kernel.read("/proc/swaps") or "").split("\n")[1:]]
+    return [unescape(line.split(" ")[0]) for line in (kernel.read("/proc/swaps") or "").split("\n")[1:]]
 
 
 def _lasting_name(host: Host, path: str) -> str:

@@ -90,7 +90,7 @@ def _of_health(health: Document) -> Iterator[Sample]:
         yield "health_worker_drained", {"worker": worker["name"]}, worker["state"] == "drained"
 
 
-def _of_standing(standing: "Standing", request: "Request") -> Iterator[Sample]:
+def _of_standing(standing: Standing, request: Request) -> Iterator[Sample]:
     if standing.is_at_fault or not standing.running:  # after a power cut, nobody would take a 1 back
         yield "bench_last_run_success", {}, not standing.is_at_fault
     for case, least in request.floor.items():

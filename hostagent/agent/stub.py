@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,6 @@ def _say(**event: Any) -> None:
 
 
 def _receive(folder: str) -> None:
-    import tempfile
     import zipfile
 
     with tempfile.TemporaryFile(dir=folder) as archive:
@@ -45,8 +45,6 @@ def main() -> None:
     try:
         if request["command"] in ("provision", "bake") or os.access(BUNDLES, os.W_OK):
             return _run(BUNDLES, request)
-        import tempfile
-
         # Looking at a host leaves nothing on it.
         place = tempfile.gettempdir()
         with (temporary := tempfile.TemporaryDirectory(prefix="hostagent-")) as store:

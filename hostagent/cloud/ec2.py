@@ -9,6 +9,7 @@ from hostagent.base.errors import Failure
 from hostagent.base.retry import Transient
 
 from . import Cloud, _metadata, this_cloud
+from ._signature import sign
 
 if TYPE_CHECKING:
     from hostagent.base.web import Body
@@ -59,8 +60,6 @@ class Ec2(Cloud):
     def open_object(self, bucket: str, name: str, region: str = "") -> "Body":
         from hostagent.base.web import Refused, request
 
-        from ._signature import sign
-
         keys, here = self.credentials(), region or self.region()
         url = f"{endpoint('s3', here)}/{bucket}/{quote(name)}"
         try:
@@ -74,8 +73,6 @@ class Ec2(Cloud):
 
     def secret(self, name: str) -> bytes:
         from hostagent.base.web import Refused, request
-
-        from ._signature import sign
 
         if not (keys := self.credentials()):
             raise Failure("this host has no AWS identity.", "Give the instance a role that allows ssm:GetParameter.")

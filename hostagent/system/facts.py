@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from hostagent.base.errors import Failure
-from hostagent.base.sysfs import host_name, read_line
+from hostagent.base.sysfs import host_name, machine_id, read_line
 from hostagent.cloud import Instance, describe_instance, this_cloud
 
 from .gpus import Gpu, find_gpus
@@ -70,7 +70,7 @@ class Facts:
 
     @cached_property
     def machine_id(self) -> str | None:
-        return read_line("/etc/machine-id") or None
+        return machine_id() or None
 
     @cached_property
     def gpus(self) -> list[Gpu]:

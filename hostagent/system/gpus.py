@@ -121,7 +121,7 @@ def python_packages(gpus: list[Gpu]) -> tuple[str, str, str]:
     return f"cupy-cuda{major}x[ctk]", f"kvikio-cu{major}", f"cuda-toolkit[cufile]=={major}.*"
 
 
-def load_libcuda() -> "ctypes.CDLL":
+def load_libcuda() -> ctypes.CDLL:
     """The driver's own library, which nvidia-smi does not need and everything else does."""
     try:
         return ctypes.CDLL(_LIBCUDA)

@@ -17,7 +17,7 @@ class Mount:
 
 
 def unescape(field: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
+    return re.sub(r"\\([0-3][0-7]{2})", lambda match: chr(int(match[1], 8)), field)
 
 
 def parse_mountinfo(text: str) -> list[Mount]:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from dataclasses import dataclass
 
 from hostagent.base.errors import Failure
@@ -61,8 +62,6 @@ def startup_script(call: Call, source: ConfigFlags, variables: VariableFlags, fl
 @command()
 def bundle(call: Call, source: ConfigFlags, variables: VariableFlags, flags: BundleFlags) -> int:
     """Write the bundle that --bundle-url, or the url of a bootstrap step, serves."""
-    import tempfile
-
     from hostagent.agent.engine.step_ids import role_steps
     from hostagent.controller.bundle import script
     from hostagent.controller.report.output import write_output

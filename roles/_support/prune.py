@@ -13,6 +13,7 @@ from hostagent import Change, Host, Role
 from hostagent.agent.engine.ledger import Leftover
 from hostagent.health import conditions, settings
 from hostagent.health.workers import Workers, _marks
+from hostagent.system.sshd import SshdSettings
 
 from ..mount import Mount
 from .disks import fstab
@@ -194,8 +195,9 @@ def _lets_this_login_in(host: Host, path: str) -> bool:
     if not host.which("sshd"):
         return False
     login = os.environ.get("SUDO_USER", "root")
-    settings = host.run(["sshd", "-T", "-C", f"user={login},host=,addr="], check=False).stdout.replace("%u", login)
-    if path in " ".join(re.findall(rf"(?m)^(?:{_SSHD_FILES}) (.*)", settings)).split():
+    sshd = SshdSettings.of(login)
+    named = [file.replace("%u", login) for key in _SSHD_FILES.split("|") for file in sshd.get(key)]
+    if path in named:
         return True
     is_read = path.startswith("/etc/ssh/sshd_config") and os.path.isfile(path)
     return is_read and bool(re.search(_SSHD_WAYS_IN, Path(path).read_text(errors="replace")))

@@ -194,18 +194,17 @@ class Experiment:
                     self._tell(f"{failure} Trying again for {_PATIENCE_SECONDS} s.")
                 complained = True
 
-    def stop(self) -> list[Attempt]:
+    def stop(self) -> None:
         """End every job that has not ended, and wait until they have."""
         self.poll()
         with self.state.turn():
-            waiting = self.state.record(replace(it, state="stopped") for it in self.attempts() if it.state == "pending")
+            self.state.record(replace(it, state="stopped") for it in self.attempts() if it.state == "pending")
             if active := self.active():
                 self.backend.stop(active)
         for _ in self.watch(stopping=True):
             pass
         if left := self.active():
             raise Failure(f"{len(left)} jobs have not ended after {_STOP_SECONDS} s.", "Run this again.")
-        return [*waiting, *(self.state.of(attempt.job) for attempt in active)]
 
     def logs(self, attempts: Sequence[Attempt]) -> Iterator[tuple[Attempt, bytes]]:
         kept = {attempt.id for attempt in attempts if self.state.log(attempt).exists()}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hostagent import Change, Host
+from hostagent.system.mounts import unescape
 
 from ..files import edit
 
@@ -26,10 +27,6 @@ class Entry(NamedTuple):
     def line(self) -> str:
         fields = self.source, self.path, self.type, ",".join(self.options) or "defaults"
         return " ".join(re.sub(r"[\x01- \\]|^#", lambda m: f"\\{ord(m[0]):03o}", field) for field in fields) + " 0 0"
-
-
-def unescape(field: str) -> str:
-    return re.sub(r"\\([0-3][0-7]{2})", lambda match: chr(int(match[1], 8)), field)
 
 
 def _parse(line: str) -> Entry | None:

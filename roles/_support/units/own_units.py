@@ -23,7 +23,7 @@ def on_schedule(host: Host, timer: str, schedule: str, **names: object) -> Itera
         yield from without_unit(host, timer)
 
 
-def without_unit(host: Host, unit: str, *, stop: bool = True, timeout: float = 300) -> Iterator[Role]:
+def without_unit(host: Host, unit: str, *, stop: bool = True) -> Iterator[Role]:
     if host.files.stat(f"{UNITS}/{unit}"):
-        yield Service(name=unit, enabled=False, state="stopped" if stop else None, timeout=timeout)
+        yield Service(name=unit, enabled=False, state="stopped" if stop else None)
         yield Absent(path=f"{UNITS}/{unit}")

@@ -80,7 +80,7 @@ class Stopping:
         live = systemd.show(self.unit, "TimeoutStopUSec,KillSignal,ExecStop,DropInPaths")
         held = {"TimeoutStopSec": _seconds(live["TimeoutStopUSec"]) == self.timeout}
         if self._arguments():
-            held["ExecStop"] = _PROGRAM in live.get("ExecStop", "")
+            held["ExecStop"] = _PROGRAM in live["ExecStop"]
         if self.drain_signal:
             held["KillSignal"] = live["KillSignal"] == str(signal.Signals[self.drain_signal].value)
         if beaten := [name for name, is_held in held.items() if not is_held]:

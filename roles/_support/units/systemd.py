@@ -45,7 +45,7 @@ def run_job(host: Host, verb: str, unit: str, timeout: float) -> dict[str, str]:
     """Queue a job and wait for it. A blocking call would never return for a unit that waits for this very boot."""
     host.run(["systemctl", verb, "--no-block", "--", unit])
     deadline, pause = time.monotonic() + timeout, 0.01
-    while (state := show(unit)).get("Job"):
+    while (state := show(unit))["Job"]:
         if state["ActiveState"] == "deactivating" and conditions.is_worker(state["Id"]):
             deadline = time.monotonic() + timeout  # its jobs take as long as they take
         if time.monotonic() > deadline:
@@ -74,7 +74,7 @@ def start(host: Host, verb: str, unit: str, timeout: float, stay_up: float) -> N
     if conditions.is_used(unit) and state["Result"] == "success":  # its one job was a short one
         return
     fix = f"`journalctl -u {unit}` has the rest."
-    if state.get("Type") == "oneshot" and state["Result"] == "success":
+    if state["Type"] == "oneshot" and state["Result"] == "success":
         fix = "A oneshot service counts as running only with RemainAfterExit=yes."
     raise Failure(f"{unit} did not stay up ({state['ActiveState']}, {state['Result']}):\n{log_tail(host, unit)}", fix)
 
@@ -95,7 +95,7 @@ def admit(host: Host, unit: str) -> None:
         stop_soon(host, unit)
 
     if conditions.is_worker(unit) or conditions.is_gated(unit):
-        if conditions.awaits_the_run_at_boot(unit) and show(unit)["ActiveState"] in ("inactive", "failed"):
+        if conditions.awaits_the_run_at_boot(unit) and units.is_down(show(unit)):
             host.on_failure(take_back)
         host.files.write(str(conditions.admitted_mark(unit)), "", backup=False)
 
