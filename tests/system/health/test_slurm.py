@@ -212,16 +212,19 @@ def test_a_node_that_an_admin_drained_is_out_of_service_in_the_report(node, tmp_
 
 
 def test_as_prolog_and_epilog_it_keeps_a_job_off_an_unfit_node_and_cuts_none_for_a_drain(node):
-    node.put("/etc/slurm/gate", "#!/bin/sh\nexec /usr/local/bin/hostagent health --gate\n", 0o755)
+    a_drain_comes_first = "! /bin/rm /drain-now || /usr/local/bin/hostagent drain --timeout 1"
+    node.put(
+        "/etc/slurm/gate", f"#!/bin/sh\n{a_drain_comes_first}\nexec /usr/local/bin/hostagent health --gate\n", 0o755
+    )
     node.sh("""
         cp /etc/slurm/slurm.conf /tmp/; printf '%s=/etc/slurm/gate\\n' Prolog Epilog >>/etc/slurm/slurm.conf
         sed -i 's/^SchedulerParameters=/&nohold_on_prolog_fail,/' /etc/slurm/slurm.conf; systemctl restart slurmctld slurmd
     """)
     try:
         wait_for(node, "idle")
-        node.sh(
-            "salloc sh -c '/usr/local/bin/hostagent drain --timeout 1; srun touch /tmp/ran' </dev/null; rm /tmp/ran; hostagent resume"
-        )
+        node.sh("touch /drain-now; sbatch -o /dev/null --wrap 'touch /tmp/ran'")
+        wait_for(node, "drained")
+        node.sh("rm /tmp/ran; hostagent resume")
         wait_for(node, "idle")
         node.sh("sbatch -o /dev/null --wrap 'touch /broken'")
         wait_for(node, "drained")
