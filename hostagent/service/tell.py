@@ -2,7 +2,6 @@
 
 import fcntl
 import logging
-import os
 
 from hostagent.base.errors import Failure, explain
 from hostagent.base.paths import RUN
@@ -17,13 +16,14 @@ from hostagent.health.holds import HoldKind
 from hostagent.health.notify import Receiver
 from hostagent.store.documents import Busy
 from hostagent.store.fleet import Fleet
+from hostagent.system.lock import lock_file
 
 log = logging.getLogger(__name__)
 
 
 def tell() -> None:
     """Until nothing new has come meanwhile. What fails is tried again after the next check."""
-    with open(os.open(RUN / "tell.lock", os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+    with lock_file(RUN / "tell.lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         last = None
         while (gist := news.gist_of(state := record.load())) != last:

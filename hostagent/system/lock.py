@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from hostagent.base.errors import Failure
 from hostagent.base.sysfs import process_identity, read_line
@@ -18,6 +19,12 @@ from .stored import now
 
 # The lock file has two: who holds it, and the command that they last started.
 _FIELD = 512
+
+
+def lock_file(path: Path) -> IO[str]:
+    """Only root may open it, since whoever can open a file can lock it."""
+    path.parent.mkdir(exist_ok=True)
+    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
 
 
 def wait_for_lock(descriptor: int, announce: Callable[[], None], give_up: Callable[[], bool] = lambda: False) -> None:

@@ -58,6 +58,12 @@ def ancestors() -> list[Process]:
     return found
 
 
+def command_line_of(*names: str) -> str:
+    """Of the daemon with one of these names, if it runs. A container's is not this host's."""
+    daemons = (each for each in everyone() if each.name in names and not each.depth_of_containers)
+    return next((" ".join(daemon.arguments()) for daemon in daemons), "")
+
+
 def of_user(uid: int) -> set[int]:
     """With what they started, such as a root shell. In a container the same number is somebody else."""
     running = everyone()

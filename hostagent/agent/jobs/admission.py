@@ -3,7 +3,6 @@
 import os
 
 from hostagent.base.errors import Failure
-from hostagent.base.sysfs import read_line
 from hostagent.health.gate import record
 from hostagent.health.gate.checking import check_and_act
 from hostagent.health.gate.gate import open_gate
@@ -37,10 +36,5 @@ def _reasons(state: State) -> list[str]:
     """A job that is here already is refused only for a fault. Every other hold waits for it."""
     if not state.is_checked:
         return ["it has not been checked since its boot"]
-    holds = [hold for hold in state.holds if hold.kind is HoldKind.FAULT or not _is_in_a_job()]
+    holds = [hold for hold in state.holds if hold.kind is HoldKind.FAULT or not Workers().is_in_a_job()]
     return [hold.reason for hold in holds if not (hold.kind is HoldKind.FAULT and state.phase is Phase.WAITING)]
-
-
-def _is_in_a_job() -> bool:
-    own = read_line("/proc/self/cgroup").replace("\n", "/").split("/")
-    return "SLURM_JOB_ID" in os.environ or any(worker.unit and worker.unit in own for worker in Workers().all)

@@ -2,7 +2,6 @@
 
 import fcntl
 import logging
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from hostagent.base.paths import RUN
 from hostagent.bench import service_run
 from hostagent.system import commands
 from hostagent.system.files import Files
+from hostagent.system.lock import lock_file
 
 from .. import conditions, holds, news
 from ..holds import HoldKind
@@ -37,8 +37,7 @@ _MOST_STEPS = 8
 @contextmanager
 def open_gate() -> Iterator["Gate"]:
     """One at a time. A host with no `health` step has one too, for the holds that are placed on it."""
-    RUN.mkdir(exist_ok=True)
-    with open(os.open(RUN / "gate.lock", os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+    with lock_file(RUN / "gate.lock") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if record.is_damaged():
             record.keep_aside()

@@ -1,10 +1,10 @@
 """Processors, memory and the kernel."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from hostagent.base.sysfs import cpu_model, read_line
+from hostagent.system import cpus
 
 from ..finding import Finding
 from . import Hardware, count_in, or_fine
@@ -19,8 +19,7 @@ class Machine(Hardware):
 
     def findings(self) -> Iterator[Finding]:
         # Not `facts.cpus`, which leaves out those that this process may not use.
-        spans = re.findall(r"(\d+)(?:-(\d+))?", read_line(_SYSTEM / "cpu/online"))
-        self.found["cpus"] = sum(int(last or first) - int(first) + 1 for first, last in spans) or self.facts.cpus
+        self.found["cpus"] = len(cpus.parse_list(read_line(_SYSTEM / "cpu/online"))) or self.facts.cpus
         self.found["memory"] = int(read_line(_MEMINFO).partition("MemTotal:")[2].split()[0]) << 10
         self.found.update(cpu_model=cpu_model() or self.facts.arch, kernel=self.facts.kernel)
         if counts := {each.name: count_in(each / "ue_count") for each in sorted(_SYSTEM.glob("edac/mc/mc*"))}:

@@ -1,12 +1,14 @@
 """Whatever takes work on a host."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from hostagent.base.errors import explain
 from hostagent.base.registry import Registry, name_of
+from hostagent.base.sysfs import read_line
 from hostagent.system import processes, units
 
 # They use a GPU between jobs by design. The kernel cuts a name to 15 letters.
@@ -120,6 +122,15 @@ class Workers:
 
     def complaints(self) -> list[str]:
         return [f"{name}: {error}" for name, error in self.errors.items()]
+
+    def is_in_a_job(self) -> bool:
+        """Of this process. Its ancestors count too, since `su` may have moved it into a session of its own."""
+        ancestors = processes.ancestors()
+        if "SLURM_JOB_ID" in os.environ or any(process.name == "slurmstepd" for process in ancestors):
+            return True
+        lines = [read_line(f"/proc/{pid}/cgroup") for pid in (os.getpid(), *(each.pid for each in ancestors))]
+        groups = "/".join(lines).replace("\n", "/").split("/")
+        return any(worker.unit in groups for worker in self.all if worker.unit)
 
     def strays(self) -> set[int]:
         found: set[int] = set()

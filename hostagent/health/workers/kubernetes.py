@@ -108,11 +108,8 @@ class Kubernetes(Worker):
 
 
 def running_kubelet() -> str:
-    """Its command line. A container's kubelet is not this host's."""
-    for process in processes.everyone():
-        if process.name in _KUBELETS and not process.depth_of_containers:
-            return " ".join(process.arguments())
-    return ""
+    """Its command line."""
+    return processes.command_line_of(*_KUBELETS)
 
 
 def _option(command_line: str, name: str) -> str | None:

@@ -42,7 +42,7 @@ class Slurm(Worker):
         """A login node has Slurm's programs too, and no slurmd to run."""
         is_wanted = any(conditions.UNITS.glob(f"*.wants/{UNIT}")) or conditions.is_gated(UNIT)
         is_configured = any(map(os.path.exists, _CONFIGURATIONS)) or "--conf-server" in _options()
-        return [cls("slurm", UNIT)] if (is_wanted and is_configured) or _running_slurmd() else []
+        return [cls("slurm", UNIT)] if (is_wanted and is_configured) or processes.command_line_of("slurmd") else []
 
     def state(self) -> Literal["running", "drained", "stopped"]:
         node = _node()
@@ -120,7 +120,7 @@ def drains_in_cluster() -> dict[str, str]:
 
 def node_name() -> str:
     """It need not be the host's."""
-    if given := re.search(r"(?<![\w-])-N\s*([\w.-]+)", _running_slurmd() or _options()):
+    if given := re.search(r"(?<![\w-])-N\s*([\w.-]+)", processes.command_line_of("slurmd") or _options()):
         return given[1]
     for name in host_name(), os.uname().nodename, "localhost":
         said = commands.run(["scontrol", "show", "aliases", name], check=False, env=_PATH, timeout=_SECONDS)
@@ -141,14 +141,6 @@ def _ask(*argv: str) -> str:
 
 def _update(*settings: str) -> None:
     _ask("scontrol", "update", f"nodename={node_name()}", *settings)
-
-
-def _running_slurmd() -> str:
-    """Its command line. A container's slurmd is not this host's."""
-    for process in processes.everyone():
-        if process.name == "slurmd" and not process.depth_of_containers:
-            return " ".join(process.arguments())
-    return ""
 
 
 def _options() -> str:
