@@ -20,7 +20,10 @@ def _frozen(folder):
 def for_a_host(folder):
     """Options for nspawn, which looks on the host itself for what it binds into /proc."""
     counters = [f"--bind-ro=/counters/{copy.name}:{original}" for copy, original in _frozen(folder)]
-    return [f"--bind-ro={folder}:/counters", *counters]
+    # The service's sandbox has a /proc of its own.
+    (folder / "idle.conf").write_text("[Service]\nBindReadOnlyPaths=/counters/stat:/proc/stat\n")
+    service = f"--bind-ro={folder}/idle.conf:/run/systemd/system/hostagent-bench.service.d/idle.conf"
+    return [f"--bind-ro={folder}:/counters", *counters, service]
 
 
 def for_a_command(folder):

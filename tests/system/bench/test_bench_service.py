@@ -84,13 +84,13 @@ def test_a_floor_fails_provisioning_and_a_met_floor_needs_no_run(host):
 
 def test_a_disturbed_miss_fails_nothing_and_is_measured_again(host):
     asked = ["provision", *QUICK[:-1], "bench_seconds=0.3", "--var", "bench_floor={ rand_4k = 1e9 }"]
-    host.sh(
-        "umount /proc/stat; systemd-run -u hogs sh -c 'for n in $(seq $(($(nproc) * 2))); do yes >/dev/null & done; wait'"
-    )
+    host.put(watching := "/etc/systemd/system/hostagent-bench.service.d/real.conf", "[Service]\nBindReadOnlyPaths=\n")
+    hogs = "for n in $(seq $(($(nproc) * 2))); do yes >/dev/null & done; wait"
+    host.sh(f"systemctl daemon-reload; systemd-run -u hogs sh -c '{hogs}'")
     try:
         assert "It was disturbed" in host.ask(*asked).stdout
     finally:
-        host.sh("systemctl stop hogs; mount --bind -o ro /counters/stat /proc/stat")
+        host.sh(f"systemctl stop hogs; rm {watching}; systemctl daemon-reload")
     assert host.ask("status").host["standing"]["state"] == "disturbed"
     assert not host.holds("systemctl is-failed hostagent-bench")
     host.ask("collect", "--out", out := tempfile.mkdtemp(dir=host.folder))
