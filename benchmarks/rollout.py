@@ -13,8 +13,11 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
+from hostagent import Transient
 from hostagent.boot.follow_up import seconds_between
 from hostagent.controller.fleet.throwaway.image import base_image
 from hostagent.store import Store, open_store, rollout
@@ -26,6 +29,7 @@ from kit import cli, stores
 from kit.cloud import Cloud
 from kit.cloud_rig import Instance
 
+T = TypeVar("T")
 # The one from which no host comes back is last, since the real hosts are shared.
 BUNDLES = "fails", "kills-the-runner", "good", "never-comes-back"
 RUNNER = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
@@ -56,7 +60,7 @@ def wait_for_the_end(
 
 def simulated(count: int, soak: int, bundle: str, folder: Path) -> None:
     address, over = f"s3://bots/{bundle}", threading.Event()
-    reached, told = list[Turns](), list[str]()
+    reached, told, busy = list[Turns](), list[str](), list[object]()
     # As with the default soak, a host is lost after three.
     pace = Pace(1, seconds_between(soak), 3 * soak)
     hosts = [Turns(stores.member(address, f"bot-{it}", folder / bundle), bundle, "", pace) for it in range(count)]
@@ -64,11 +68,20 @@ def simulated(count: int, soak: int, bundle: str, folder: Path) -> None:
         host.fleet.publish(stores.standing())
     hosts[0].announce()
 
+    def insisting(request: Callable[[], T]) -> T:
+        """As a host's timer does, when the store is too busy."""
+        while True:
+            try:
+                return request()
+            except Transient:
+                busy.append(request)
+                time.sleep(pace.seconds_between)
+
     def live(host: Turns) -> None:
         over.wait(random.uniform(0, pace.seconds_between))
-        while (answer := host.ask()) is not Answer.GO:
+        while (answer := insisting(host.ask)) is not Answer.GO:
             if answer is Answer.HALTED:
-                host.tell_of_a_halt(told.append)
+                insisting(partial(host.tell_of_a_halt, told.append))
             if over.wait(pace.seconds_between):
                 return
         reached.append(host)
@@ -77,9 +90,9 @@ def simulated(count: int, soak: int, bundle: str, folder: Path) -> None:
         ends = time.monotonic() + {"fails": 0, "kills-the-runner": soak / 10, "good": soak}[bundle]
         while time.monotonic() < ends:
             time.sleep(pace.seconds_between)
-            host.renew()
-        host.report(Result.PASSED if bundle == "good" else Result.FAILED, bundle)
-        host.fleet.free_slot(Purpose.ROLLOUT)
+            insisting(host.renew)
+        insisting(partial(host.report, Result.PASSED if bundle == "good" else Result.FAILED, bundle))
+        insisting(partial(host.fleet.free_slot, Purpose.ROLLOUT))
 
     with ThreadPoolExecutor(count) as threads:
         lives = [threads.submit(live, host) for host in hosts]
@@ -89,7 +102,8 @@ def simulated(count: int, soak: int, bundle: str, folder: Path) -> None:
             over.set()
     for each in lives:
         each.result()
-    print(f"{bundle}: reached {len(reached)} of {count}; {state} after {soaks:.1f} soaks; {len(told)} told", flush=True)
+    line = f"{bundle}: reached {len(reached)} of {count}; {state} after {soaks:.1f} soaks; {len(told)} told"
+    print(f"{line}; {len(busy)} requests were made again", flush=True)
 
 
 def configuration(soak: int, bundle: str) -> str:
@@ -139,7 +153,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=["simulated", "real"])
     parser.add_argument("--hosts", type=int, help="default: 200 simulated, 5 real")
-    parser.add_argument("--soak", type=int, help="default: 20 s simulated, 75 s real")
+    parser.add_argument("--soak", type=int, help="default: 30 s simulated, 75 s real")
     parser.add_argument("--bundles", nargs="+", choices=BUNDLES, default=BUNDLES)
     arguments = parser.parse_args()
     with stores.minio() as server, tempfile.TemporaryDirectory() as folder:
@@ -148,7 +162,7 @@ def main() -> None:
             real(arguments.hosts or 5, arguments.soak or 75, arguments.bundles, server)
             return
         for bundle in arguments.bundles:
-            simulated(arguments.hosts or 200, arguments.soak or 20, bundle, Path(folder))
+            simulated(arguments.hosts or 200, arguments.soak or 30, bundle, Path(folder))
 
 
 if __name__ == "__main__":

@@ -61,16 +61,21 @@ class Turns:
             return Answer.OUTDATED
         if own.is_halted:
             return Answer.HALTED
-        if own.has_room_for(owner) and self.fleet.take_slot(Purpose.ROLLOUT, f"it tries the bundle {self.bundle[:12]}"):
+        if own.has_room_for(owner):
+            if not self.fleet.take_slot(Purpose.ROLLOUT, f"it tries the bundle {self.bundle[:12]}"):
+                self._halt_if_stuck(own)
+                return Answer.WAIT
             own = self._update(join).find(self.bundle, self.source)
             if own and own.holds(owner):
                 return Answer.GO
-            if not keeps_slot:  # another host got there first
-                self.fleet.free_slot(Purpose.ROLLOUT)
-        elif own.lost and not own.turns:
+        if not keeps_slot:  # another host got there first: just now, or in a request that was cut off
+            self.fleet.free_slot(Purpose.ROLLOUT)
+        return Answer.WAIT
+
+    def _halt_if_stuck(self, seen: Rollout) -> None:
+        if seen.lost and not seen.turns:
             out = budget.load(self.fleet.store).out
             self._update(lambda own, _: own.halt_if_stuck(out))
-        return Answer.WAIT
 
     def renew(self, *, is_evidence: bool = True) -> None:
         """The host is still trying the bundle."""

@@ -103,6 +103,12 @@ def test_two_hosts_go_alone_and_then_max_out_at_a_time(hosts):
     assert list(map(len, waves)) == [1, 1, 3, 3]
 
 
+def test_a_host_that_waits_frees_a_slot_that_a_killed_request_left(hosts):
+    assert hosts[0].ask() is Answer.GO and hosts[1].fleet.take_slot(Purpose.ROLLOUT, "it was killed after this")
+    assert hosts[1].ask() is Answer.WAIT
+    assert budget.load(hosts[0].fleet.store).out == {hosts[0].fleet.owner}
+
+
 def test_a_halt_is_told_once_and_a_newer_bundle_starts_afresh(hosts):
     store, told = hosts[0].fleet.store, []
     for host in hosts[:2]:
