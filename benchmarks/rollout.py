@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from hostagent import Transient
+from hostagent import Failure
 from hostagent.boot.follow_up import seconds_between
 from hostagent.controller.fleet.throwaway.image import base_image
 from hostagent.store import Store, open_store, rollout
@@ -69,16 +69,16 @@ def simulated(count: int, soak: int, bundle: str, folder: Path) -> None:
     hosts[0].announce()
 
     def insisting(request: Callable[[], T]) -> T:
-        """As a host's timer does, when the store is too busy."""
+        """As a host's timer does, when the store is too busy or too slow."""
         while True:
             try:
                 return request()
-            except Transient:
+            except Failure:
                 busy.append(request)
                 time.sleep(pace.seconds_between)
 
     def live(host: Turns) -> None:
-        over.wait(random.uniform(0, pace.seconds_between))
+        over.wait(random.uniform(0, soak / 2))  # as with the default `spread` and `soak`
         while (answer := insisting(host.ask)) is not Answer.GO:
             if answer is Answer.HALTED:
                 insisting(partial(host.tell_of_a_halt, told.append))
@@ -153,7 +153,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=["simulated", "real"])
     parser.add_argument("--hosts", type=int, help="default: 200 simulated, 5 real")
-    parser.add_argument("--soak", type=int, help="default: 30 s simulated, 75 s real")
+    parser.add_argument("--soak", type=int, help="default: 20 s simulated, 75 s real")
     parser.add_argument("--bundles", nargs="+", choices=BUNDLES, default=BUNDLES)
     arguments = parser.parse_args()
     with stores.minio() as server, tempfile.TemporaryDirectory() as folder:
@@ -162,7 +162,7 @@ def main() -> None:
             real(arguments.hosts or 5, arguments.soak or 75, arguments.bundles, server)
             return
         for bundle in arguments.bundles:
-            simulated(arguments.hosts or 200, arguments.soak or 30, bundle, Path(folder))
+            simulated(arguments.hosts or 200, arguments.soak or 20, bundle, Path(folder))
 
 
 if __name__ == "__main__":
