@@ -90,6 +90,7 @@ def test_a_host_with_no_store_goes_back_loses_no_job_and_does_not_try_again(host
     assert host.sh("cat /etc/note") == "better" and "warning" not in host.last_run
 
 
+@pytest.mark.slow
 def test_a_trial_outlasts_a_kill_and_a_reboot_and_ends_with_a_push(host, publish, cloud):
     def config(word, more=""):
         return step("bootstrap", url=URL, soak=10) + note(word) + more
@@ -157,6 +158,7 @@ def test_a_rollout_halts_tells_once_and_gives_a_new_host_the_last_good_bundle(
     assert [json.loads(line)["event"] for line in host.sh("cat /told").splitlines()].count("rollout_halted") == 1
 
 
+@pytest.mark.slow
 def test_a_drained_host_keeps_its_way_back_until_it_has_worked_on_the_bundle(host, publish):
     def config(word):
         return '[fleet]\nstore = "/srv"\n' + step("bootstrap", url=URL, soak=4) + runner + note(word)
@@ -182,6 +184,7 @@ def test_a_drained_host_keeps_its_way_back_until_it_has_worked_on_the_bundle(hos
     assert host.sh("cat /etc/note") == "good" and "halted" in host.last_run["warning"]
 
 
+@pytest.mark.slow
 def test_neither_a_broken_host_nor_a_dead_store_holds_anything_up(host, publish):
     def config(word, more=""):
         needs = step("check", run="test ! -e /broken")
@@ -210,7 +213,9 @@ def test_neither_a_broken_host_nor_a_dead_store_holds_anything_up(host, publish)
     assert "Not undone: run `touch /broken; false`" in host.last_run["warning"]
 
 
-@pytest.mark.parametrize(("before", "failed"), [("true", 1), ("hostagent drain; sleep 8", 0)])
+@pytest.mark.parametrize(
+    ("before", "failed"), [("true", 1), pytest.param("hostagent drain; sleep 8", 0, marks=pytest.mark.slow)]
+)
 def test_a_host_that_is_powered_off_in_its_turn_has_failed_unless_it_was_drained(
     host, publish, cloud, monkeypatch, before, failed
 ):
