@@ -25,7 +25,7 @@ class Cleanup(Role):
     watch_path: AbsolutePath | None = None
     """Without `path`: a folder on the file system that `run` frees."""
     min_free: Size = Size(15, percent=True)  # noqa: RUF009
-    """Clean when the free bytes or inodes fall under this. A size works too."""
+    """Clean when the free bytes or inodes fall under this share, or a size such as `"20G"`."""
     until_free: Size | None = None
     """Stop at this. Default: twice `min_free`."""
 
@@ -39,6 +39,9 @@ class Cleanup(Role):
         if self.path:
             cleanup.check_path(self.path)
         for glob in self.keep:
+            if "," in glob or glob != glob.strip():
+                cause = f"`keep` has `{glob}`, with a comma or a space at its edge."
+                raise Failure(cause, "Give each name its own quotes. If the name really has that letter, write `?`.")
             if "/" in glob.rstrip("/") or not self.path:
                 raise Failure(
                     f"`keep` has `{glob}`, which would keep nothing.", "Give the name of something directly in `path`."
@@ -71,6 +74,7 @@ class Cleanup(Role):
         keep = [glob.rstrip("/") for glob in self.keep]
         watched = path or str(self.watch_path)
         rule = cleanup.Rule(watched, path, keep, self.run, str(self.min_free), str(self._until_free))
+        rule.check_size()
         yield File(path=str(rule.file), content=rule.text(), owner="0", mode=0o644)
         host.claim(str(rule.file))
         if not os.path.isdir(watched):

@@ -205,7 +205,8 @@ def convert(value: Any, hint: Any, locate: Locate = unlocated, *, loose: bool = 
         return value
     if is_list(hint):
         if not isinstance(value, list) and not (loose and isinstance(value, str)):
-            raise Failure(f"{show(value)} is not a list.", f"Write it in brackets: [{show(value)}].")
+            meant = value.split(", ") if isinstance(value, str) else [value]
+            raise Failure(f"{show(value)} is not a list.", f"Write it in brackets: [{', '.join(map(show, meant))}].")
         flat = value if is_list(item_type(hint)) else _flatten(value)
         items = [convert(item, item_type(hint), locate, loose=loose) for item in flat]
         return items if (get_origin(hint) or hint) is list else tuple(items)

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from hostagent.agent.engine.state import State
 from hostagent.base.errors import Failure
 from hostagent.base.paths import FULL_TIER, RUN, STATE
-from hostagent.base.values import Size
+from hostagent.base.values import Size, readable_bytes
 from hostagent.store.settings import FleetSettings
 from hostagent.system import commands, processes, stored, units
 from hostagent.system.folders import opened_folder
@@ -35,7 +35,8 @@ _SYSTEM = (
 )
 # What lies directly in these is other people's. So it is in every folder that holds one of those above.
 _SHARED = "/home", "/root", "/media", "/mnt", "/srv", "/var/spool", "/var/mail", "/var/log", "/var/cache"
-_ALWAYS_KEPT = "lost+found", "systemd-private-*"
+_OF_KEYS = ".ssh", ".gnupg"
+_ALWAYS_KEPT = "lost+found", "systemd-private-*", *_OF_KEYS
 _OWN_FILE_SYSTEMS = (*LOCAL_TYPES, "tmpfs", "overlay")
 
 
@@ -44,7 +45,8 @@ def check_path(path: str) -> None:
     folder = PurePosixPath("/", os.path.normpath(path).lstrip("/"))
     is_inside = any(map(folder.is_relative_to, _SYSTEM)) and not folder.is_relative_to("/dev/shm")
     is_around = any(PurePosixPath(each).is_relative_to(folder) for each in (*_SYSTEM, *_SHARED))
-    if is_inside or is_around or folder.parent == PurePosixPath("/home"):
+    is_personal = folder.parent == PurePosixPath("/home") or any(name in folder.parts for name in _OF_KEYS)
+    if is_inside or is_around or is_personal:
         raise Failure(f"{path} holds what is no job's, so it is never cleaned.", "Name the folder that jobs work in.")
 
 
@@ -81,6 +83,13 @@ class Rule:
     def text(self) -> str:
         return json.dumps({"schema": SCHEMA, "rule": asdict(self)}, indent=1) + "\n"
 
+    def check_size(self) -> None:
+        """A `min_free` that can never be met would empty the folder at every check."""
+        least = Size.parse(self.min_free)
+        if os.path.exists(self.watched) and not least.percent and least.amount >= (size := Room.of(self.watched).size):
+            cause = f"`min_free` is {self.min_free}, and the file system of {self.watched} has {readable_bytes(size)}."
+            raise Failure(cause, 'Lower it, or give a share such as "15%".')
+
     def shortage(self) -> str:
         """Empty if there is none. A file system that is too full to work on is short, whatever `min_free` says."""
         if not os.path.exists(self.watched):
@@ -92,6 +101,7 @@ class Rule:
         return not (Room.of(self.watched).lack(Size.parse(self.until_free)) or self.shortage())
 
     def clean(self, seconds: float) -> None:
+        self.check_size()
         try:
             if self.run:
                 commands.run(self.run, timeout=seconds)

@@ -23,7 +23,9 @@ _SECONDS_TO_LEAVE = 2
 
 def failed_workers(workers: Workers, settings: Settings, misses: Misses) -> list[Finding]:
     """Warnings, since a drain would only take the sound workers out too. `misses` is brought up to date."""
-    findings, hung = [], _hung(workers, settings, misses)
+    asked = workers.where(lambda worker: worker.can_hang() and worker.state() == "running")
+    findings = list(_ask_if_alive(asked, settings, misses))
+    hung = {worker.name for worker in asked if _hangs(worker, misses)}
 
     def ask(worker: Worker) -> None:
         error = worker.error()
@@ -39,16 +41,16 @@ def failed_workers(workers: Workers, settings: Settings, misses: Misses) -> list
     return findings
 
 
-def _hung(workers: Workers, settings: Settings, misses: Misses) -> set[str]:
-    asked = workers.where(lambda worker: worker.can_hang() and worker.state() == "running")
+def _ask_if_alive(asked: Sequence[Worker], settings: Settings, misses: Misses) -> Iterator[Finding]:
     answers = run_apart({f"alive/{it.name}": partial(_is_alive, it) for it in asked}, settings.timeout)
     for worker, said in zip(asked, answers.values(), strict=True):
         if said.values == [False] or said.has_hung:
             start = units.show(worker.unit, "InvocationID")["InvocationID"]
             misses[worker.name] = [start] * min(misses.get(worker.name, []).count(start) + 1, _MISSES_TO_A_HANG)
-        elif said.values:
+        else:
             misses.pop(worker.name, None)
-    return {worker.name for worker in asked if _hangs(worker, misses)}
+            if said.error:
+                yield Finding("alive", "warn", f"{worker.name}: {said.error}")
 
 
 def _hangs(worker: Worker, misses: Misses) -> bool:

@@ -48,7 +48,8 @@ class Command(Check):
 
 def check_names() -> list[str]:
     given = [name for kind in hardware_checks().values() for name in kind.gives]
-    return [*expectations.KEYS, *given, "pcie_generation", "remapped_rows", "strays", "workers", *CHECKS.users_names()]
+    of_the_gate = "pcie_generation", "remapped_rows", "strays", "workers", "alive"
+    return [*expectations.KEYS, *given, *of_the_gate, *CHECKS.users_names()]
 
 
 def quick_level(settings: Settings, memory: dict[str, Any], only: str = "", secret_files: Sequence[str] = ()) -> Health:

@@ -65,14 +65,25 @@ def _commands_for(words: list[str]) -> invoke.Collection:
     return _collect(_MODULES[words[0]])  # a task gives its help texts only once
 
 
+def _as_meant(words: list[str]) -> list[str]:
+    """Invoke would take --help for a command's argument, and a role's name for a second command."""
+    match words:
+        case [command, "--help" | "-h"] if not command.startswith("-"):
+            return ["--help", command]
+        case ["roles", name, *rest] if not name.startswith("-"):
+            return ["roles", "--name", name, *rest]
+    return words
+
+
 def main() -> None:
     if sys.argv[1:2] == ["quiet"]:  # Invoke would run a second command too, and sudo may have allowed only this one
         from hostagent.quiet.command import main as quiet
 
         leave(quiet(sys.argv[2:]))
-    program = _Program(name="hostagent", binary="hostagent", namespace=_commands_for(sys.argv[1:]), version=__version__)
+    words = _as_meant(sys.argv[1:])
+    program = _Program(name="hostagent", binary="hostagent", namespace=_commands_for(words), version=__version__)
     try:
-        program.run([sys.argv[0], "--write-pyc", *sys.argv[1:]])  # start-up is most of a run that changes nothing
+        program.run([sys.argv[0], "--write-pyc", *words])  # start-up is most of a run that changes nothing
     except BrokenPipeError:
         leave(FAILED)  # the reader left, as `head` does
     except SystemExit as ending:

@@ -60,7 +60,7 @@ def test_fleet_shows_who_is_out_and_releases_a_dead_host(share, tmp_path, write)
     assert (said["budget"]["max_out"], said["budget"]["out"], said["rollout"]) == (2, ["bot-1", "bot-2"], None)
     shown = hostagent("fleet", "--store", share, code=2).stdout
     assert re.search(r"bot-1 +repairing +2027-01-05T10:00:00Z +\S+Z +reboot +scratch: gone", shown)
-    assert "2 of 2 slots: bot-1, bot-2.\nFaults have drained 2 hosts, of at most 1." in shown
+    assert "2 of 2 slots: bot-1, bot-2.\nFaults have drained 2 hosts, of at most 1: bot-1, bot-3." in shown
     assert "Did you mean `bot-1`" in hostagent("fleet", "--config", config, "--release", "bot1", code=1).stderr
     assert hostagent("fleet", "--config", config, "--release", "bot-1", "--json").json["budget"]["out"] == ["bot-2"]
     budget.release(hosts[0].store, "bot-2")

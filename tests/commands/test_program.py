@@ -81,7 +81,9 @@ def test_an_unknown_command_or_flag_gets_the_nearest(arguments, said):
     assert said in hostagent(*arguments, code=1).stderr
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["--list"], ["provision", "--help"], ["roles"]])
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["--list"], ["provision", "--help"], ["report", "--help"], ["roles"], ["roles", "health"]]
+)
 def test_a_reader_that_has_left_is_no_error(arguments):
     reading, writing = os.pipe()
     os.close(reading)

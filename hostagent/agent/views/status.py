@@ -29,7 +29,7 @@ def gate_lines(outcome: HostOutcome) -> Iterator[tuple[str, str]]:
         if check["status"] != "ok":
             yield fault_line(check), "red" if check["status"] == "fail" else "yellow"
     for worker in outcome.answers.get("workers") or ():
-        if worker["state"] in ("drained", "unknown") or worker.get("reason"):
+        if worker["state"] != "running" or worker.get("reason"):
             yield worker_line(worker), "yellow"
 
 

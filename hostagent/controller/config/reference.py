@@ -35,13 +35,19 @@ def describe(name: str, role: type[Role]) -> dict[str, Any]:
                 "required": is_required(field) or "or" in field.metadata,
                 # The parameter that may stand in for a required one.
                 **{key: field.metadata[key] for key in field.metadata.keys() & {"or"}},
-                "default": field.default if isinstance(field.default, str | int | float) else None,
+                "default": _default(field.default),
                 "help": helps.get(field.name, ""),
             }
             for field in dataclasses.fields(role)
             if field.init
         ],
     }
+
+
+def _default(value: object) -> object:
+    if isinstance(value, Size):
+        return str(value)
+    return value if isinstance(value, str | int | float) else None
 
 
 def describe_all(roles: RoleLoader) -> list[dict[str, Any]]:

@@ -75,7 +75,8 @@ class StoreView:
             used = f"{len(found.out):,} of {counted(found.max_out, 'slot')}"
             yield f"Reboots, replacements and new bundles have {used}{who}."
             limit = f", of at most {found.max_drained:,}" if found.max_drained else ""
-            yield f"Faults have drained {counted(len(found.drained), 'host')}{limit}."
+            who = f": {some_names(found.drained)}" if found.drained else ""
+            yield f"Faults have drained {counted(len(found.drained), 'host')}{limit}{who}."
             yield f"{counted(found.hosts, 'host')} reported in the last {records.SILENT // 60} minutes."
         if ongoing := self.rollout:
             failed = f" Failed: {some_names(line(name) or '' for name in ongoing['failed'])}." * bool(ongoing["failed"])

@@ -20,7 +20,7 @@ from .events import Checked, WantedRun
 from .gate import Gate, policy_of
 from .observation import Observation
 from .slots import is_over_budget
-from .state import Limit, State
+from .state import Limit, Stage, State
 from .status import damage_findings, worker_rows
 
 _DAY = 86400
@@ -107,9 +107,8 @@ def _with_the_gates_findings(health: Health, state: State, settings: Settings) -
 def _remarks(gate: Gate, seen: Observation, settings: Settings) -> Iterator[Finding]:
     for name, error in gate.workers.errors.items():
         yield Finding("gate", "warn", f"{name} could not be steered: {error}")
-    for name in settings.gate or ():
-        if not any(worker.is_called(name) for worker in gate.workers.all):
-            yield Finding("gate", "warn", f"`gate` names {name}, and the host has no such worker")
+    for name in gate.observer.missing:
+        yield Finding("gate", "warn", f"`gate` names {name}, and the host has no such worker")
     yield from _what_waits(gate.state, seen, settings)
     for error in news.errors():
         yield Finding("gate", "warn", error)
@@ -125,6 +124,8 @@ def _what_waits(state: State, seen: Observation, settings: Settings) -> Iterator
         if limit is Limit.MAX_DRAINED and state.is_waiting:
             what = "the host is not drained"
         elif state.repair and not slot.is_held:
+            if limit is Limit.MAX_DRAINED and state.stage is not Stage.WAITING:  # it goes on without a slot
+                continue
             what = f"{state.repair.remedy} has to wait"
         if slot.refusal:
             yield Finding(

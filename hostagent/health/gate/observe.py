@@ -21,7 +21,11 @@ from .state import State
 class Observer:
     def __init__(self, settings: Settings | None) -> None:
         self.settings, self.workers, self.has_store = settings, Workers(), bool(settings) and has_store()
-        self.gated = [worker for worker in self.workers.all if settings and _is_gated(worker, settings)]
+        self._named = (settings and settings.gate) or []
+        self.missing = [name for name in self._named if not any(it.is_called(name) for it in self.workers.all)]
+        # One that is no kind of worker may be a slip, for a worker that is here.
+        self._slips = [name for name in self.missing if name not in WORKERS.names()]
+        self.gated = [worker for worker in self.workers.all if settings and self._is_gated(worker, settings)]
         self.awaited = [worker for worker in (settings.awaited if settings else ()) if worker not in self.gated]
         self.daemons = [worker for worker in self.gated + self.awaited if _is_daemon(worker)]
 
@@ -56,12 +60,15 @@ class Observer:
             missing_units=frozenset(unit for unit in own_units if not (conditions.UNITS / unit).exists()),
         )
 
+    def _is_gated(self, worker: Worker, settings: Settings) -> bool:
+        if settings.gates(worker) or (self._slips and Settings().gates(worker)):
+            return True
+        # Its unit's drop-in still says so when a damaged file has lost its name, or the settings.
+        return bool(damaged_files()) and conditions.is_gated(worker.unit)
+
     def _unknown_workers(self) -> Iterator[str]:
-        named = (self.settings and self.settings.gate) or ()
-        for name in named:
-            if name not in WORKERS.names() and not any(worker.is_called(name) for worker in self.workers.all):
-                yield name
-        if kubernetes.NAME not in named and kubernetes.running_kubelet():
+        yield from self._slips
+        if kubernetes.NAME not in self._named and kubernetes.running_kubelet():
             yield kubernetes.NAME
 
     def _see(self, worker: Worker, state: State, wants_it_idle: bool, is_unfit: bool) -> SeenWorker:
@@ -79,11 +86,6 @@ class Observer:
         if self.settings and is_gated and is_unfit and not self.has_store:
             seen = replace(seen, budget=budget_of(worker, self.settings.max_drained))
         return seen
-
-
-def _is_gated(worker: Worker, settings: Settings) -> bool:
-    """Its unit's drop-in still says so when a damaged file has lost its name, or the settings."""
-    return settings.gates(worker) or (bool(damaged_files()) and conditions.is_gated(worker.unit))
 
 
 def _is_daemon(worker: Worker) -> bool:

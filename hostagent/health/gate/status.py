@@ -37,10 +37,11 @@ def last_word() -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
 
 def standing_of(state: State) -> dict[str, Any]:
     episode = state.open_episode
+    reasons = filter(None, (reason_of(state.all_faults), *state.placed.values()))
     return {
         "phase": state.phase,
         "holds": list(map(asdict, state.holds)),
-        "reason": reason_of(state.all_faults) or (episode.reason if episode else None),
+        "reason": "; ".join(reasons) or (episode.reason if episode else None),
         "since": episode.started if episode else None,
         "episodes": episodes_of(state),
     }

@@ -26,6 +26,8 @@ def follow(state: State, seen: Observation) -> None:
     if episode and trouble and News.DRAINED not in state.told:
         episode.reason = trouble
         _tell(state, seen, News.DRAINED, trouble)
+    if episode and (by_hand := state.placed.get(HoldKind.MANUAL)) and by_hand not in episode.reason:
+        episode.reason += f"; {by_hand}"
     if episode and state.is_quarantined:
         episode.outcome = Outcome.QUARANTINED
         _tell(state, seen, News.QUARANTINED, reason_of(state.all_faults[-1:]) + "; " + reason_of(state.faults))
@@ -57,7 +59,7 @@ def _plan(state: State) -> str:
 
 
 def _end(episode: Episode, state: State, seen: Observation) -> None:
-    is_repaired = bool(episode.remedies) and not (episode.outcome or state.faults)
+    is_repaired = bool(episode.remedies) and not (episode.outcome or state.troubles)
     episode.ended = seen.date
     episode.outcome = episode.outcome or (Outcome.REPAIRED if is_repaired else Outcome.RETURNED)
     if News.DRAINED not in state.told or state.faults:

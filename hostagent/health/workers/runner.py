@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from hostagent.base.errors import Failure
 from hostagent.system import commands, stored
 
 from .. import conditions
@@ -39,7 +40,10 @@ class Runner(UnitWorker):
     def is_alive(self) -> bool:
         pids = ",".join(map(str, sorted(pids_in(self.live()["ControlGroup"]))))
         env = {"HOSTAGENT_PIDS": pids}
-        return commands.run(self.alive_command, check=False, env=env, timeout=86400, as_typed=True).ok
+        done = commands.run(self.alive_command, check=False, env=env, timeout=86400, as_typed=True)
+        if done.code in (126, 127):  # the shell's own codes, which say nothing of the runner
+            raise Failure(f"its command cannot be run (exit {done.code}).", "Try it by hand, as root.")
+        return done.ok
 
 
 def damaged_files() -> list[Path]:

@@ -26,8 +26,8 @@ class Bucket(Store):
 
     def __init__(self, address: str) -> None:
         super().__init__(address)
-        scheme, _, rest = self.address.partition("://")
-        self._bucket, *folders = rest.split("/")
+        scheme, _, rest = address.partition("://")
+        self._bucket, *folders = rest.rstrip("/").split("/")
         if not re.fullmatch(r"[\w.-]+", self._bucket, re.ASCII) or {"", ".", ".."} & set(folders):
             raise Failure(f"{show(address)} is not the address of a store.", f"Write {scheme}://BUCKET/NAME.")
         self._prefix = "".join(f"{folder}/" for folder in folders)

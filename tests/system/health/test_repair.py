@@ -78,6 +78,16 @@ def test_a_runner_that_died_or_hangs_is_restarted_and_one_that_was_stopped_is_no
     host.sh("systemctl restart buildkite; sleep 1; systemctl stop buildkite; systemctl is-failed buildkite")
     check(host)
     assert standing(host)["phase"] == "in_service" and host.holds("systemctl is-failed buildkite")
+    assert "buildkite is stopped" in host.sh("hostagent status")
+
+
+def test_a_slip_in_alive_restarts_nothing_and_one_in_gate_leaves_no_runner_at_work(host):
+    steps = install_runners(host, "buildkite").replace("drain_signal", 'alive = "no-such -e /"\ndrain_signal')
+    host.provision(gate_step(gate=["buildkit"]) + steps)
+    said = [[each["name"] for each in check(host)["checks"] if each["status"] == "warn"] for _ in range(3)]
+    assert said[-1] == ["alive", "gate"] and not standing(host)["episodes"]
+    host.sh("touch /broken")
+    assert check(host)["workers"][0]["state"] == "drained"
 
 
 def test_the_users_own_remedies_come_first_and_every_step_is_told(host):

@@ -234,3 +234,20 @@ def test_a_shared_file_system_is_never_cleaned(mocker, tmp_path):
     mocker.patch.object(cleanup, "mount_holding").return_value.type = "nfs4"
     with pytest.raises(Failure, match="other hosts' jobs"):
         cleanup.check_place(str(tmp_path))
+
+
+def test_a_min_free_that_can_never_be_met_deletes_nothing(tmp_path):
+    (tmp_path / "work").touch()
+    with pytest.raises(Failure, match="Lower it"):
+        cleanup.Rule(str(tmp_path), str(tmp_path), [], None, "900T", "900T").clean(1)
+    assert (tmp_path / "work").exists()
+
+
+def test_cleaning_in_vain_is_no_repair_and_a_drain_by_hand_joins_a_faults_episode(host):
+    host.repair(LOW)
+    host.check(BROKEN)
+    host.handle(events.HoldPlaced(HoldKind.MANUAL, "new fans"))
+    assert [(each.outcome, each.reason) for each in host.state.episodes] == [
+        ("returned", "cleanup: it is filling"),
+        (None, "disk: broken; new fans"),
+    ]
