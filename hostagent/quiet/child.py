@@ -42,7 +42,8 @@ def run_watched(script: str, given: set[int], is_shielded: bool, options: dict[s
     with aside, Watch(given, [SHIELDED, PARTITION] if is_shielded else []) as watch:
         with shield.inside() if is_shielded else _on(given):
             began = time.monotonic()
-            child = subprocess.Popen(["bash", "-c", "--", script], close_fds=False, **options)
+            # Over SSH, bash would read .bashrc inside the timing.
+            child = subprocess.Popen(["bash", "--norc", "-c", "--", script], close_fds=False, **options)
         with _passing_signals_on():
             while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)) and ended.si_pid != child.pid:
                 os.waitpid(ended.si_pid, 0)
