@@ -48,7 +48,8 @@ class Clone(TestHost):
         super().create()
         for own in self.root.glob("etc/ssh/ssh_host_*"):
             own.unlink()
-        for path in self._image / "etc/hostname", self._image / "etc/hosts", *self._image.glob("etc/ssh/ssh_host_*"):
+        patterns = "etc/hostname", "etc/hosts", "etc/ssh/ssh_host_*"
+        for path in (path for pattern in patterns for path in self._image.glob(pattern)):
             shutil.copy2(path, self.root / path.relative_to(self._image))
         self.known_hosts.write_text("")
         for name, text in self._files.items():
