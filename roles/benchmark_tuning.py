@@ -6,6 +6,7 @@ from typing import Literal
 
 from hostagent import Change, Failure, Host, Role
 from hostagent.system import cpus
+from hostagent.system.controls import write
 
 from ._support.drivers import isolation, kernel
 from ._support.files import edit
@@ -176,7 +177,7 @@ def _turn(host: Host, knob: _Knob) -> Iterator[Change]:
 def _write(knob: _Knob, values: dict[Path, str]) -> None:
     for path, value in values.items():
         try:
-            kernel.write(path, value)
+            write(path, value)
             reason = "" if _current(path) == value else "it did not change"
         except OSError as error:
             reason = str(error.strerror)

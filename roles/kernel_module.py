@@ -6,6 +6,7 @@ from functools import partial
 from typing import Literal
 
 from hostagent import Change, Failure, Host, Missing, Role
+from hostagent.system.controls import write
 
 from ._support.drivers import kernel
 from ._support.files import edit
@@ -100,7 +101,7 @@ class KernelModule(Role):
             if live is None:  # not shown, so only a change in the file tells
                 fixed += [key] if any(self._settings_file(host)) else []
             elif _plain(live) != _plain(value) and os.stat(path).st_mode & 0o200:
-                yield Change(f"set {self.name}.{key} to {value} (was {live})", partial(kernel.write, path, value))
+                yield Change(f"set {self.name}.{key} to {value} (was {live})", partial(write, path, value))
             elif _plain(live) != _plain(value):
                 fixed.append(key)
         if built_in and self.options:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from hostagent import Change, Failure, Host, Missing, Role
+from hostagent.system.controls import write
 
 from ._support.drivers import kernel
 from ._support.files import edit
@@ -86,7 +87,7 @@ def _same(live: str, wanted: str) -> bool:
 
 def _set(key: str, path: str, value: str) -> None:
     try:
-        kernel.write(path, value)
+        write(path, value)
     except OSError as error:
         raise Failure(f"the kernel refused {key} = {value}: {error.strerror}.", "Check the value.") from None
     if not _same(live := kernel.read(path) or "", value):

@@ -20,9 +20,10 @@ from . import HELP, shield
 from .caller import Caller
 from .child import SCHEMA, Outcome, run_watched
 from .holding import has_workers_to_hold, hold_workers
-from .journal import journal_of, lock_of
+from .journal import Journal, journal_of, lock_of
 from .placement import choose
 from .timers import pause_timers
+from .undoing import MARK, Action, Step, identity
 
 _FAILED, _DISTURBED = 1, 2
 
@@ -45,11 +46,18 @@ def run_quietly(script: str | None, count: str | None, out: str | None, *, as_js
     if out is not None:
         _save(caller, out, "")  # a bad path must not cost a run, nor an old outcome pass for this one
     with ExitStack() as stack:
-        given, obstacle = _make_quiet(stack, caller, wanted)
+        journals: list[Journal] = []
+        given, obstacle = _make_quiet(stack, journals, caller, wanted)
         if obstacle:
             _tell(f"The command is watched, but not shielded: {obstacle}.", "yellow")
         options = caller.popen_options() | ({"stdout": sys.stderr} if as_json else {})
-        outcome = run_watched(script, given, not obstacle, options)
+        # Each journal has it, so that the command has ended before anything is put back.
+        ending = Step(Action.END_COMMAND, identity(os.getpid()))
+        with ExitStack() as running:
+            for journal in journals:
+                running.enter_context(journal.unless_it_ends_well(ending))
+                options["env"] = options.get("env", os.environ) | {MARK: ending.subject}
+            outcome = run_watched(script, given, not obstacle, options)
         _report(outcome, caller, out, as_json)
     return outcome.code or (_DISTURBED if outcome.disturbances else 0)
 
@@ -60,19 +68,26 @@ def _cpus_for(count: int | None) -> set[int]:
     return choose(count, os.sched_getaffinity(0), cpus.reserved())
 
 
-def _make_quiet(stack: ExitStack, caller: Caller, count: int | None) -> tuple[set[int], str | None]:
-    """Until `stack` closes. Gives the command's CPUs, and why they are not shielded, if they are not."""
+def _make_quiet(
+    stack: ExitStack, journals: list[Journal], caller: Caller, count: int | None
+) -> tuple[set[int], str | None]:
+    """Until `stack` closes. Fills `journals`. Gives the command's CPUs, and why they are not shielded, if so."""
+
+    def open_journal(name: str) -> Journal:
+        journals.append(stack.enter_context(journal_of(name, _tell)))
+        return journals[-1]
+
     if is_held_by_an_ancestor(lock_of("host")):
         return _cpus_for(count), "another `quiet` has started this one"
     is_root = os.geteuid() == 0
     # A journal of its own, since a job that is being waited for may want the other.
     if is_root and has_workers_to_hold():
-        hold_workers(stack.enter_context(journal_of("workers", _tell)), caller.name, _tell)
+        hold_workers(open_journal("workers"), caller.name, _tell)
     stack.enter_context(machine_to_itself(_tell))
     obstacle, has_timers = shield.obstacle(), is_root and units.systemd_is_running()
     if obstacle and not has_timers:
         return _cpus_for(count), obstacle
-    journal = stack.enter_context(journal_of("host", _tell))
+    journal = open_journal("host")
     given = _cpus_for(count)
     if not obstacle:
         try:

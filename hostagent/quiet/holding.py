@@ -1,16 +1,14 @@
 """A run by hand has the host to itself: the workers finish their jobs, and take no more."""
 
-import os
 import time
 from collections.abc import Callable
 
 from hostagent.agent.jobs.drain import place_hold
 from hostagent.base.errors import Failure
-from hostagent.base.sysfs import read_line
+from hostagent.health import conditions
 from hostagent.health.holds import HoldKind
 from hostagent.health.settings import Settings
 from hostagent.health.workers import Workers, may_be_busy
-from hostagent.system import processes
 
 from .journal import Journal
 from .undoing import Action, Step
@@ -20,19 +18,14 @@ _SECONDS_BEFORE_TELLING = 4
 
 def has_workers_to_hold() -> bool:
     """Not from inside a job, which would wait for itself."""
-    has_gate = Settings.installed() is not None
-    workers, ancestors = Workers().all, processes.ancestors()
-    if any(process.name == "slurmstepd" for process in ancestors):
-        return False
-    # `su` may have moved this process into a session of its own.
-    lines = [read_line(f"/proc/{pid}/cgroup") for pid in (os.getpid(), *(each.pid for each in ancestors))]
-    groups = "/".join(lines).replace("\n", "/").split("/")
-    if any(worker.unit in groups for worker in workers if worker.unit):
-        return False
-    return has_gate or bool(workers)
+    workers = Workers()
+    return bool(workers.all or Settings.installed() is not None) and not workers.is_in_a_job()
 
 
 def hold_workers(journal: Journal, who: str, tell: Callable[[str], None]) -> None:
+    for worker in Workers().where(lambda it: it.unit and conditions.is_used(it.unit) and it.state() == "running"):
+        cause = f"{worker.name} is a `one_job` worker, so holding it would use this machine up."
+        raise Failure(cause, "Run `quiet` inside its job, or on another host.")
     journal.note(Step(Action.LIFT_HOLD))
     workers, left = place_hold(HoldKind.QUIET, f"measuring, for quiet by {who}")
     time_to_tell = time.monotonic() + _SECONDS_BEFORE_TELLING

@@ -1,6 +1,5 @@
 """What `quiet` has changed, written down before each change. So it can be put back, even after a kill -9."""
 
-import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from hostagent.base.errors import Failure, explain
 from hostagent.base.paths import PACKAGE, RUN
 from hostagent.system import commands, stored, units
-from hostagent.system.lock import wait_for_lock
+from hostagent.system.lock import lock_file, wait_for_lock
 
 from .undoing import Action, Step
 
@@ -29,6 +28,13 @@ class Journal:
     def note(self, *steps: Step) -> None:
         self.steps += steps
         stored.save(self._path, {"schema": SCHEMA, "steps": list(map(asdict, self.steps))}, 0o600)
+
+    @contextmanager
+    def unless_it_ends_well(self, step: Step) -> Iterator[None]:
+        self.note(step)
+        yield
+        self.steps.remove(step)
+        self.note()
 
     def undo(self) -> None:
         """The last change first. One that cannot be undone holds up no other."""
@@ -50,9 +56,8 @@ def lock_of(name: str) -> Path:
 @contextmanager
 def journal_of(name: str, tell: Callable[[str], None]) -> Iterator[Journal]:
     """One run at a time has it. All that it notes is undone at the end."""
-    RUN.mkdir(exist_ok=True)
     path = RUN / f"quiet-{name}.json"
-    with open(os.open(lock_of(name), os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+    with lock_file(lock_of(name)) as lock:
         wait_for_lock(lock.fileno(), lambda: tell("Waiting for another `quiet` on this host to end."))
         journal = Journal(path)
         journal.undo()  # that of a run which was killed just now

@@ -9,10 +9,11 @@ from hostagent.base.errors import Failure
 from hostagent.base.sysfs import read_line, sees_every_process
 from hostagent.bench.watch.machine import own_groups
 from hostagent.system import cpus, units
+from hostagent.system.controls import write
 from hostagent.system.cpus import PARTITION, SHIELDED
 
 from .journal import Journal
-from .undoing import Action, Step, identity, members, write
+from .undoing import Action, Step, identity, members
 
 _TOP = PARTITION.parent
 # The command leaves its caller's control group, and must gain nothing by that.

@@ -14,11 +14,14 @@ from hostagent.base.word import Word
 from hostagent.health.gate.events import HoldLifted
 from hostagent.health.gate.gate import open_gate
 from hostagent.health.holds import HoldKind
-from hostagent.system import commands, cpus
+from hostagent.system import commands, cpus, processes
+from hostagent.system.controls import write
 
 # With this, a unit stops or starts alone, and not those that require it too.
 ALONE = "--job-mode=ignore-dependencies"
 _SECONDS_TO_DIE = 30
+# The command's processes are known by this variable, once their parent is gone.
+MARK = "HOSTAGENT_QUIET"
 
 
 class Action(Word):
@@ -29,6 +32,7 @@ class Action(Word):
     START = "start"  # units
     CATCH_UP = "catch_up"  # a unit, and the Unix time at which its timer was due
     LIFT_HOLD = "lift_hold"
+    END_COMMAND = "end_command"  # the value of its MARK
 
 
 @dataclass(frozen=True)
@@ -55,17 +59,8 @@ class Step:
                 case Action.LIFT_HOLD:
                     with open_gate() as gate:
                         gate.handle(HoldLifted(HoldKind.QUIET))
-
-
-def write(path: Path, value: str) -> None:
-    """In one write, as the kernel wants it."""
-    descriptor = os.open(path, os.O_WRONLY)
-    try:
-        os.write(descriptor, f"{value}\n".encode())
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        os.close(descriptor)
+                case Action.END_COMMAND:
+                    processes.end_all(lambda: _marked(self.subject))
 
 
 def identity(thread: int) -> str:
@@ -74,6 +69,11 @@ def identity(thread: int) -> str:
 
 def members(group: Path) -> list[int]:
     return list(map(int, read_line(group / "cgroup.procs").split()))
+
+
+def _marked(value: str) -> set[int]:
+    running = processes.everyone()
+    return processes.with_descendants({each.pid for each in running if each.variable(MARK) == value}, running)
 
 
 def _write_back(path: Path, value: str) -> None:

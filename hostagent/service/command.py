@@ -122,6 +122,8 @@ def _exit_code(job: jobs.Job, outcome: HostOutcome) -> int:
 
 
 def main(argv: list[str]) -> int:
+    if argv[:2] == ["--dry", "quiet"]:
+        argv = ["quiet", "--dry", *argv[2:]]
     if argv[:1] == ["quiet"]:
         from hostagent.quiet.command import main as quiet
 

@@ -24,12 +24,6 @@ def read(path: str | Path) -> str | None:
         return None
 
 
-def write(path: str | Path, value: str) -> None:
-    """In one write, as the kernel wants it."""
-    with open(path, "wb", buffering=0) as file:
-        file.write(f"{value}\n".encode())
-
-
 def reboot_reasons() -> list[str]:
     return [path.read_text() for path in sorted(_REBOOT_REASONS.glob("[!.]*"))]
 

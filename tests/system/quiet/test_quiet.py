@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from hostagent.testing import step
 from tests.system.conftest import booting
 from tests.system.health.rig import begin_job, gate_step, install_runners
 
@@ -27,7 +28,7 @@ def host(request):
 
 
 def in_the_background(host, command):
-    host.sh(f"rm -f /tmp/began; systemd-run --collect --unit=by-hand {command}")
+    host.sh(f"rm -f /tmp/began; systemd-run --collect -p KillMode=process --unit=by-hand {command}")
 
 
 def test_input_output_and_the_exit_code_pass_through_and_a_container_is_not_shielded(host):
@@ -73,9 +74,10 @@ def test_by_hand_it_waits_for_the_job_pauses_timers_and_puts_all_back_after_a_ki
     states = host.sh("systemctl is-active gitlab tick.timer later.timer hostagent-health.timer || true")
     assert states.split() == ["inactive", "inactive", "active", "active"]
     host.sh("rm -f /tmp/ticked; sleep 2.5; test ! -e /tmp/ticked")
-    # What waits to put things back is killed too.
-    host.sh("systemctl kill -s KILL 'run-*.service' by-hand")
+    # What waits to put things back is killed too. The command is not.
+    host.sh("systemctl kill -s KILL 'run-*.service'; systemctl kill -s KILL --kill-who=main by-hand")
     host.wait_until(f"{IS_BACK} && test -e /tmp/ticked")
+    assert not host.holds("pgrep -f 'until r[m] /tmp/end'")
     assert "aborted" not in host.sh("cat /jobs/gitlab/log")
 
 
@@ -94,3 +96,19 @@ def test_a_timer_that_has_elapsed_does_not_fire_again(host):
     host.attempt("hostagent quiet --run true")
     host.wait_until(IS_BACK)
     assert host.holds("sleep 0.5; test ! -e /tmp/once")
+
+
+def test_a_dry_run_runs_nothing_and_a_server_outlives_a_run_that_ends_well(host):
+    assert "Would run" in host.attempt("hostagent --dry quiet --run 'touch /tmp/dry'").stderr
+    host.attempt("hostagent quiet --run 'sleep 600 >/dev/null 2>&1 & echo $! >/tmp/server'")
+    host.wait_until(IS_BACK)
+    host.sh("test ! -e /tmp/dry; kill $(cat /tmp/server)")
+
+
+def test_by_hand_it_does_not_use_a_one_job_machine_up(host):
+    host.put("/etc/systemd/system/single.service", "[Service]\nExecStart=/bin/sleep infinity\n")
+    host.provision(step("worker", name="single", unit="single", drain_signal="SIGTERM", one_job=True))
+    host.wait_until("systemctl start single; systemctl is-active single")
+    run = host.attempt("hostagent quiet --run 'touch /tmp/ran'")
+    assert run.code == 1 and "inside its job" in run.stderr
+    host.sh(f"test ! -e /tmp/ran; systemctl is-active single; {IS_BACK}")
