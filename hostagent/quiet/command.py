@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hostagent.base.errors import Failure, explain
 from hostagent.base.terminal import Terminal
@@ -50,7 +50,7 @@ def run_quietly(script: str | None, count: str | None, out: str | None, *, as_js
         given, obstacle = _make_quiet(stack, journals, caller, wanted)
         if obstacle:
             _tell(f"The command is watched, but not shielded: {obstacle}.", "yellow")
-        options = caller.popen_options() | ({"stdout": sys.stderr} if as_json else {})
+        options: dict[str, Any] = caller.popen_options() | ({"stdout": sys.stderr} if as_json else {})
         # Each journal has it, so that the command has ended before anything is put back.
         ending = Step(Action.END_COMMAND, identity(os.getpid()))
         with ExitStack() as running:
