@@ -73,7 +73,7 @@ class SshFlags:
     hosts: str | None = flag("Names, groups or globs, comma-separated. !NAME leaves out; @FILE or @- reads a list.")
     ssh_config: str | None = flag("An SSH configuration file, as for ssh -F.")
     transport: str = flag("auto, fabric or openssh. auto is fabric, or openssh where the login needs it.", "auto")
-    boot_wait: str | None = flag("Seconds to wait for a host that is booting. Default: 10, and 900 after a reboot.")
+    boot_wait: str | None = flag("Seconds to wait for a boot. Default: 10, 900 after a reboot, 1800 in reimage.")
     accept_new_keys: bool = flag("Trust the key of a host never seen.", False)
     rekey: bool = flag("Replace the key of the hosts named with --hosts.", False)
 

@@ -13,7 +13,7 @@ from hostagent.controller.fleet.reimage import Reimaging, host_of
 from hostagent.controller.fleet.reimage_state import ReimageState, Stage
 from hostagent.controller.report.terminal.hosts import show_run_summary
 
-from ._command import FINE, Call, command, flag
+from ._command import FINE, Call, command, flag, warn
 from ._hosts import NO_HOSTS, ConfigFlags, HostFlags, VariableFlags, answer, run_on_hosts, show_what_is_left
 
 _NEXT = {
@@ -47,6 +47,8 @@ def bake(call: Call, source: ConfigFlags, where: HostFlags, variables: VariableF
         outcomes = run_on_hosts(call, where, targets, lambda _: job, bundle.files)
     show_run_summary(call.terminal, outcomes, planning=call.dry)
     for outcome in outcomes:
+        for step in (step for step in outcome.answers.get("left") or () if step["unproven"]):
+            warn(f"`{step['id']}`: {step['reason']}. Every clone fails, unless a command that was left makes it.")
         if outcome.answers.get("sealed"):
             call.terminal.say(f"{outcome.host} is sealed. Shut it down and image it: its next boot is a first boot.")
     show_what_is_left(call, "bake", config.inventory, outcomes, source, where, variables)

@@ -18,12 +18,13 @@ from .named_workers import named_workers
 from .role import Change, Require, Role, Watched
 from .run import Run
 from .scope import Scope, host_scope
-from .secrets.masking import Mask
 from .secrets.references import Secrets
 from .step_ids import Step, role_steps, written_id
 from .walk import Context, Engine, Outcome
 
 _FACTS_OF_AN_IMAGE = "os", "arch", "kernel", "cloud"
+# Before a step's id, in the state: a bake has changed this machine by it.
+_BEGUN, _DONE = "bake began ", "bake did "
 
 
 def _leave(reason: str, *_: object) -> NoReturn:
@@ -41,11 +42,6 @@ class _UnreadSecrets(Secrets):
         if name not in self:
             raise KeyError(name)
         _leave(f"it uses the secret `{name}`")
-
-
-def secret_files(run: Run) -> list[str]:
-    """Where this machine would keep the `file:` secrets."""
-    return Secrets(run.config, host_scope(run.config, facts=Facts()).render_text, Mask(), lambda _: None).files()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +65,10 @@ class BakingEngine(Engine):
         super().__init__(run)
         # Each step's reason, by its id.
         self.left: dict[str, str] = {}
+        # Those of them that lack something, which only a command that is left may make.
+        self.unproven: set[str] = set()
+        self._baked: set[str] = set()
+        self._step_id = ""
         self._knows_groups = knows_groups
         self._left_ids: set[str] = set()
         self._left_paths: set[str] = set()
@@ -84,6 +84,16 @@ class BakingEngine(Engine):
     def workers(self) -> list[str]:
         """The units that are workers on every clone, or on some."""
         return list(named_workers(self._run.config.steps, self._outermost_scope()))
+
+    def strays(self) -> list[str]:
+        """After the walk: the steps that an earlier try applied here, and that this image must not have."""
+        done, begun = ({key.removeprefix(mark) for key in self._state.keys(mark)} for mark in (_DONE, _BEGUN))
+        return sorted((done - self._baked) | (begun & self.left.keys()))
+
+    def _change(self, change: Change, context: Context, outcome: Outcome) -> None:
+        if self._step.get("role") == "command":  # one that fails may have made a key all the same
+            self._state.remember(_BEGUN + self._step_id, True)
+        super()._change(change, context, outcome)
 
     def _outermost_scope(self) -> Scope:
         names: dict[str, Any] = {"inventory_hostname": LeftForFirstBoot("it uses inventory_hostname")}
@@ -133,6 +143,8 @@ class BakingEngine(Engine):
     @contextmanager
     def _reporting(self, step_id: str, role: str, context: Context) -> Iterator[Outcome]:
         is_part, reason = self._events.step is not None, None
+        if not is_part:
+            self._step_id = step_id
         with super()._reporting(step_id, role, context) as outcome:
             try:
                 yield outcome
@@ -150,13 +162,21 @@ class BakingEngine(Engine):
         if reason:
             self.left[step_id] = reason
             self._remember_as_left(self._step, context)
+        elif not (is_part or outcome.skipped):
+            self._baked.add(step_id)
+            if outcome.changed:
+                self._state.remember(_DONE + step_id, True)
 
     def _may_come_later(self, missing: Missing) -> bool:
         """A misspelt package must fail the bake, and not each clone."""
         if self._step.get("role") == "packages":
             return False
         named = {word.rstrip(".").removesuffix(".service") for word in re.findall(r"[\w@.-]+", missing.cause)}
-        return self._has_left_a_command or not named.isdisjoint(self._left_names)
+        if not named.isdisjoint(self._left_names - {""}):
+            return True
+        if self._has_left_a_command and not self._run.pending:  # in a plan, an earlier step may yet make it
+            self.unproven.add(self._step_id)
+        return self._step_id in self.unproven
 
     def _remember_as_left(self, step: Step, context: Context) -> None:
         self._left_ids |= {debt.rpartition(" > ")[2] for debt in context.watched_as} | _ids_in(step)

@@ -70,5 +70,5 @@ def _seal(job: Bake, session: Session) -> None:
         session.events.emit(Progress("search the disk for what is left of this machine"))
         if found := list(traces.found_under(_ROOT)):
             cause = "the machine is not sealed, since every clone would share these:\n" + "\n".join(found[:20])
-            raise Failure(cause, 'Remove them, or leave their step for the first boot: when = "facts.machine_id".')
+            raise Failure(cause, 'Remove them, or give their step when = "facts.machine_id" and bake a blank machine.')
         _first_boot.install(session.bundle)

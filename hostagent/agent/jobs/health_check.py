@@ -18,8 +18,7 @@ from hostagent.system.facts import Facts
 from ..engine.host_config import HostConfig
 from ..engine.loader import RoleLoader, build_role
 from ..engine.scope import Scope, host_scope
-from ..engine.secrets.masking import Mask
-from ..engine.secrets.references import Secrets
+from ..engine.secrets.references import secret_files
 from . import HealthCheck, Session
 
 
@@ -27,9 +26,9 @@ def run(job: HealthCheck, session: Session) -> None:
     own, state = Settings.installed(), record.load()
     given = _settings_in(job.config) if job.config and (job.config_wins or not own) else None
     settings = given or own or Settings()
-    secret_files = _secret_files(job.config) if job.config else []
+    files = secret_files(job.config) if job.config else []
     # With other floors, the host's stored results are judged anew.
-    quick = partial(check_only, settings, state, with_results=bool(own), secret_files=secret_files)
+    quick = partial(check_only, settings, state, with_results=bool(own), secret_files=files)
     if job.level == "full":
         from hostagent.health.full import full_level  # it brings the whole benchmark
 
@@ -41,10 +40,6 @@ def run(job: HealthCheck, session: Session) -> None:
     health.workers = worker_rows(Observer(own), state)
     asked = {"expected": [*settings.expect, *settings.limits], "ignored": settings.ignore}
     session.attach("health", health.as_json() | asked)
-
-
-def _secret_files(config: HostConfig) -> list[str]:
-    return Secrets(config, host_scope(config, facts=Facts()).render_text, Mask(), lambda _: None).files()
 
 
 def _settings_in(config: HostConfig) -> Settings | None:

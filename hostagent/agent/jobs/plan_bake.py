@@ -10,10 +10,11 @@ from hostagent.health.workers import Workers
 from hostagent.system import units
 from hostagent.system.mounts import mount_holding
 
-from ..engine.baking import BakingEngine, secret_files
+from ..engine.baking import BakingEngine
 from ..engine.events import RunEnded
 from ..engine.named_workers import running_named_workers
 from ..engine.run import Run
+from ..engine.secrets.references import secret_files
 from . import PlanBake, Session, _first_boot
 
 # A bake writes none of these.
@@ -52,10 +53,14 @@ def walk(job: PlanBake, session: Session, *, applying: bool) -> RunEnded:
         _first_boot.hold_back(engine.workers())
     with units.offline():
         ending = engine.run()
-    session.attach("left", [{"id": step, "reason": reason} for step, reason in engine.left.items()])
+    left = [{"id": step, "reason": reason, "unproven": step in engine.unproven} for step, reason in engine.left.items()]
+    session.attach("left", left)
+    if not ending.error and (strays := engine.strays()):
+        cause = f"an earlier bake applied `{strays[0]}` here, and this one does not. Clones would share what it made."
+        raise Failure(cause, _START_AGAIN)
     if ending.error and engine.left:
         return replace(ending, error=str(Failure(ending.error, _IF_IT_NEEDS_ONE)))
-    for path in filter(os.path.exists, secret_files(run)):
+    for path in filter(os.path.exists, secret_files(job.config)):
         if mount_holding(path).type != "tmpfs" and not ending.error:
             raise Failure(
                 f"{path} holds a secret, which would be in the image.", "Remove it, and give it to each clone."

@@ -130,7 +130,7 @@ class _Reimage(HostRun):
         if code:
             tail = "".join(f"\n{line[:300]}" for line in said.splitlines()[-10:])
             raise Failure(f"the command exited {code}{':' if tail else '.'}{tail}", _STAYS_OUT)
-        self.hear(Change("drained, and wiped by the command"))
+        self.hear(Change("drained, and the command has run"))
 
     def _see_how_the_command_ended(self) -> None:
         """The run that started it was killed. It runs again only if the old machine is still there."""

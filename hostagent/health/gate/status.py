@@ -85,6 +85,8 @@ def worker_rows(observer: Observer, state: State) -> list[dict[str, Any]]:
 def _row(worker: Worker, seen: SeenWorker) -> dict[str, Any]:
     by, reason = "hostagent", seen.reason
     if seen.state is WorkerState.STOPPED:
+        if conditions.is_used(worker.unit):
+            return {"state": str(seen.state), "reason": "it has had its one job"}
         by, reason = worker.taken_out_by() or (by, conditions.why_held(worker.unit) if worker.unit else None)
     if reason is None:
         return {"state": str(seen.state), "reason": worker.error()}

@@ -158,7 +158,9 @@ def test_a_clone_that_lacks_its_secret_starts_no_worker_and_tries_again(baked):
         assert clone.sh("uname -n") == clone.sh("cat /etc/hostname") != "localhost"
 
 
-def test_a_bake_that_fails_leaves_the_machine_reachable_and_a_pulling_clone_gets_the_newest_bundle(host, tmp_path):
+def test_a_bake_that_fails_leaves_the_machine_reachable_and_a_pulling_clone_gets_the_newest_bundle(boot, tmp_path):
+    host = boot()
+
     def bake(text, code=1):
         return host.ask("bake", "--config", host.config(text), code=code).host
 
@@ -174,6 +176,8 @@ def test_a_bake_that_fails_leaves_the_machine_reachable_and_a_pulling_clone_gets
     assert "/etc/name has the host's name" in error
     host.sh("rm /opt/id /etc/name")
     assert int(host.sh("ls /var/lib/hostagent/bundles | wc -l")) == 1
+    assert "an earlier bake applied" in bake(copying + 'when = "facts.machine_id"\n')["error"]
+    host = boot()
     with Cloud() as cloud:
         pulling = step("tmpfs", path="/tmp", size="10%") + step("bootstrap", url="gs://bucket/bundle")
         pulling += step("file", path="/etc/which", content="old")

@@ -31,6 +31,7 @@ def test_nothing_gives_a_used_machine_a_second_job(host):
     host.sh("touch /go")
     host.wait_until("systemctl is-failed once")
     assert check(host)["verdict"] == "fit" and host.sh("systemctl show -P NRestarts once") == "0"
+    assert "once is stopped: it has had its one job" in host.sh("hostagent status")
     host.provision(configuration(version=3), "--drain")
     host.sh("touch /broken")
     assert check(host)["verdict"] == "unfit"

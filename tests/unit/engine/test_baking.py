@@ -46,10 +46,10 @@ def note(name, text="", **more):
 
 @pytest.fixture
 def bake(write, tmp_path, no_commands):
-    def bake(*steps, groups=(), variables=(), files=None):
+    def bake(*steps, groups=(), variables=(), files=None, applying=True):
         config = Config(write(TOP + "".join(steps), {"roles/note.py": NOTE, **(files or {})}))
         job = _bake_job(PlanBake, config.recipe(groups, variables, for_unlisted=False)[0])
-        run = Run(job.config, tmp_path, tmp_path / "state", Events(), applying=True, baking=True)
+        run = Run(job.config, tmp_path, tmp_path / "state", Events(), applying=applying, baking=True)
         engine = BakingEngine(run, job.host_variables, knows_groups=job.knows_groups)
         engine.error, engine.config = engine.run().error, job.config
         return engine
@@ -110,6 +110,20 @@ def test_what_depends_on_a_left_step_is_left(bake):
 
 def test_a_mistake_fails_the_bake_although_a_step_was_left(bake):
     assert "no user `typo`" in bake(note("ci", "{{ secrets.token }}"), note("b", lacks="typo")).error
+    nameless = step("file", path="/srv/token", content="{{ secrets.token }}")
+    assert "no user `typo`" in bake(nameless, note("b", lacks="typo")).error
+
+
+def test_what_only_a_left_command_could_make_is_unproven_but_not_what_a_plan_has_yet_to_make(bake):
+    command = step("command", id="c", run="true", creates="/srv/c", when="facts.machine_id")
+    assert list(bake(command, note("user", "new"), note("b", lacks="ci"), applying=False).left) == ["c"]
+    assert bake(command, note("b", lacks="typo")).unproven == {"b"}
+
+
+def test_a_step_that_an_earlier_try_applied_may_not_be_left_or_dropped(bake):
+    key, other = note("key", "made"), note("other", "made")
+    assert bake(key, other).strays() == bake(key, other).strays() == []
+    assert bake(note("key", "made", when="facts.machine_id"), other).strays() == bake(other).strays() == ["key"]
 
 
 def test_a_left_watcher_is_still_owed_the_run_for_what_was_baked(bake, tmp_path):

@@ -12,9 +12,11 @@ from hostagent.base.errors import Failure, Missing, failures_at
 from hostagent.base.retry import retry
 from hostagent.cloud import object_store, open_url, secret_store
 from hostagent.system import commands
+from hostagent.system.facts import Facts
 from hostagent.system.files import Files
 
 from ..host_config import HostConfig
+from ..scope import host_scope
 from .masking import Mask
 
 _LARGEST = 1 << 20
@@ -170,6 +172,11 @@ class Secrets(Mapping[str, str]):
             except FileNotFoundError:
                 raise Missing(f"the host has no file {place}.", "Put the secret there.") from None
         return retry(partial(_from_cloud, reference), tries, self._tell)
+
+
+def secret_files(config: HostConfig) -> list[str]:
+    """Where this machine would keep the `file:` secrets."""
+    return Secrets(config, host_scope(config, facts=Facts()).render_text, Mask(), lambda _: None).files()
 
 
 def _from_cloud(reference: str) -> bytes:
