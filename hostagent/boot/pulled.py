@@ -9,22 +9,20 @@ from pathlib import Path
 
 from hostagent.agent.engine.bootstrap_copy import Pulled
 from hostagent.agent.engine.host_config import HostConfig
-from hostagent.agent.recipe import short_digest
 from hostagent.base.errors import Failure, explain
 from hostagent.base.paths import RUN, STATE
 from hostagent.base.sysfs import boot_id
-from hostagent.base.web import public_form
 from hostagent.store.settings import DEFAULT_MAX_OUT, FleetSettings
 from hostagent.store.turns import Answer
 from hostagent.store.waves import Rollouts
 from hostagent.system import units
-from hostagent.system.lock import is_locked
+from hostagent.system.lock import is_locked, lock_file
 
 from . import follow_up, last_good, outcome, soak
 from .applying import Request, apply, own_config
 from .fetch import hand_over
 from .trial import STAYING, Trials, be_counted, rest, run_kept, store_may_fail
-from .trial_record import Offer, Stage, Waiting
+from .trial_record import Offer, Stage, Waiting, source_of
 
 _UNIT = "hostagent-bootstrap.service"
 # The exit code at which the caller falls back on what is kept.
@@ -131,8 +129,7 @@ def _locked(request: Request, bundle: Path, work: Callable[[Trials], _Next]) -> 
 @contextmanager
 def _lock(*, wait: bool) -> Iterator[bool]:
     """A startup script, `bootstrap` and the timer may all come at once."""
-    RUN.mkdir(exist_ok=True)
-    with open(os.open(RUN / "pull.lock", os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+    with lock_file(RUN / "pull.lock") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -187,7 +184,7 @@ class _Pull:
             fleet = FleetSettings()
         elif not fleet.store:
             fleet = FleetSettings.installed()
-        return Offer(self._bundle.name, short_digest(public_form(url)), fleet)
+        return Offer(self._bundle.name, source_of(url), fleet)
 
     def _announce(self, offer: Offer, url: str) -> Rollouts | None:
         rollouts = None

@@ -1,7 +1,9 @@
 """A host's trial of a new bundle: apply it, let it soak, and go back if it fails. Each step can be done twice."""
 
 import os
+import tempfile
 import time
+import zipfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
@@ -11,10 +13,10 @@ from pathlib import Path
 from hostagent.agent.engine.bootstrap_copy import BootstrapCopy, Pulled, Terms
 from hostagent.agent.engine.host_config import HostConfig
 from hostagent.agent.engine.journal import last_run
-from hostagent.base.errors import Failure, headline
+from hostagent.base.errors import Failure, explain, headline
 from hostagent.base.paths import STATE, TRIAL_PAUSED
 from hostagent.base.sysfs import boot_id
-from hostagent.health import conditions, holds, notify
+from hostagent.health import conditions, holds, news, notify
 from hostagent.health.gate import record as gate_record
 from hostagent.health.holds import HoldKind
 from hostagent.health.settings import Settings
@@ -27,9 +29,9 @@ from hostagent.system.lock import run_lock
 
 from . import follow_up, outcome, soak
 from .applying import amend_last_run, apply
-from .fetch import hand_over
-from .trial_record import Offer, Record, Refusal, Report, Stage, Trial, Waiting, WayBack
-from .undo import Changes, Recorder, undo
+from .fetch import download, hand_over
+from .trial_record import Offer, Record, Refusal, Report, Stage, Trial, Waiting, WayBack, source_of
+from .undo import Changes, Recorder, put_attributes_back, undo
 
 # In the environment of a run that is to apply what is kept. An earlier release's code pulls all the same.
 STAYING = "HOSTAGENT_STAYING"
@@ -142,6 +144,8 @@ class Trials:
             return self.go_back(trial, "; ".join(dict.fromkeys(new)))
         if not is_over:
             return 0
+        if trial.way_back and (error := self._error_of_a_new_address(trial.offer)):
+            return self.go_back(trial, f"its new `url` gives no bundle: {error}")
         if not (found or holds.placed()):
             outcome.say(f"The bundle {trial.offer.bundle[:12]} has soaked, and is the last good one.")
             self._end(trial, Result.PASSED)
@@ -152,6 +156,18 @@ class Trials:
         else:
             self._end(trial, Result.NO_EVIDENCE)
         return 0
+
+    def _error_of_a_new_address(self, offer: Offer) -> str | None:
+        """No later bundle could mend a mistake in it."""
+        kept = self.copy.load()
+        if not (kept and kept.url) or source_of(kept.url) == offer.source:
+            return None
+        try:
+            with tempfile.TemporaryFile(dir=STATE) as file:
+                download(kept.url, file)
+                return None if zipfile.is_zipfile(file) else "it is not a zip file"
+        except (Failure, OSError) as error:
+            return headline(explain(error))
 
     def go_back(self, trial: Trial, reason: str) -> int:
         max_fail = self.terms.max_fail
@@ -173,7 +189,8 @@ class Trials:
         if code < 0 or (code and _is_going_down()):  # the next run finishes this
             return code
         changes = trial.way_back.changes
-        soak.restart_workers(trial.units_at_work, only_the_dead=not changes.files)
+        put_attributes_back(changes)  # of the files that this run has written again
+        soak.restart_workers(trial.units_at_work, only_the_dead=all(each.is_kept for each in changes.files.values()))
         if trial.is_witness and Settings.installed():
             soak.lift_quarantine()
         is_as_before = soak.troubles(trial.units_at_work, check=True).keys() <= set(trial.known)
@@ -284,8 +301,10 @@ def rest(turns: Turns) -> None:
 
 
 def be_counted(turns: Turns) -> None:
-    """Among the hosts that `max_out` is a share of. A gate sees to that itself."""
-    if not Settings.installed():
+    """Among the hosts that `max_out` is a share of, and with the bundle that it has now."""
+    if Settings.installed():
+        news.pass_on(gate_record.load(), has_store=True)
+    else:
         turns.fleet.publish(_WITHOUT_A_GATE)
 
 

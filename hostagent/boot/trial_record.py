@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from hostagent.agent.engine.bootstrap_copy import Pulled
+from hostagent.agent.recipe import short_digest
 from hostagent.base.errors import Failure
+from hostagent.base.web import public_form
 from hostagent.base.word import Word
 from hostagent.store.settings import FleetSettings
 from hostagent.store.waves import Result
@@ -33,6 +35,10 @@ class Offer:
     bundle: str
     source: str
     fleet: FleetSettings
+
+
+def source_of(url: str) -> str:
+    return short_digest(public_form(url))
 
 
 @dataclass

@@ -37,6 +37,8 @@ class Written:
     after: str | None = None
     # The uid, gid and mode that it had.
     attributes: list[int] = field(default_factory=list)
+    # Whether the last good bundle keeps its content. That is left to it, so that its watchers run.
+    is_kept: bool = False
 
 
 @dataclass
@@ -70,10 +72,9 @@ class Recorder(events.Onlooker):
             if not found and (is_plain_file or path.startswith(CONFIGURATION)):
                 self._changes.files[path] = Written(None)
                 self._save()
-            # A file that the last good bundle keeps is left to it, so that its watchers run.
-            elif found and is_plain_file and as_written(step) not in self._good_steps:
-                attributes = [found.st_uid, found.st_gid, stat.S_IMODE(found.st_mode)]
-                self._changes.files[path] = Written(mark_of(path), attributes=attributes)
+            elif found and is_plain_file:
+                is_kept = as_written(step) in self._good_steps
+                self._changes.files[path] = Written(mark_of(path), attributes=_attributes(found), is_kept=is_kept)
                 self._save()
         if path in self._changes.files:
             self._being_written.append(path)
@@ -110,14 +111,32 @@ def undo(changes: Changes, config: HostConfig, bundle: Path) -> list[str]:
 
     run = Run(config, bundle, STATE, events.Events(show), applying=True, unattended=True)
     pruned = Engine(run).prune_only(was_added)
-    for path, written in changes.files.items():
+    files = {path: written for path, written in changes.files.items() if not written.is_kept}
+    for path, written in files.items():
         is_for_pruning = written.before is None and path.startswith(CONFIGURATION)
         if not is_for_pruning and written.before != written.after == mark_of(path):  # or someone else has changed it
             with suppress(Failure, OSError):
                 _put_back(path, written)
-    staying = [path for path, written in changes.files.items() if mark_of(path) != written.before]
+    put_attributes_back(changes)
+    staying = [path for path, written in files.items() if mark_of(path) != written.before]
     errors = [headline(pruned.error)] if pruned.error else []
     return [*changes.lasting, *errors, *staying][:_MOST_NAMED]
+
+
+def put_attributes_back(changes: Changes) -> None:
+    """Only with the content that they were meant for, since the bundle may have put a secret there."""
+    for path, written in changes.files.items():
+        with suppress(Failure, OSError):
+            found = Files().stat(path)
+            is_as_before = found and stat.S_ISREG(found.st_mode) and mark_of(path) == written.before
+            if found and is_as_before and _attributes(found) != written.attributes:
+                uid, gid, mode = written.attributes
+                Files().set_attributes(path, uid=uid, gid=gid, mode=mode)
+                outcome.say(f"changed  put the owner and mode of {path} back")
+
+
+def _attributes(found: os.stat_result) -> list[int]:
+    return [found.st_uid, found.st_gid, stat.S_IMODE(found.st_mode)]
 
 
 def _put_back(path: str, written: Written) -> None:

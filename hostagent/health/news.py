@@ -4,7 +4,7 @@ import hashlib
 import time
 from pathlib import Path
 
-from hostagent.base.paths import RUN
+from hostagent.base.paths import RUN, STATE
 from hostagent.base.sysfs import read_line
 from hostagent.system import commands, units
 from hostagent.system.files import Files
@@ -27,7 +27,8 @@ def pass_on(state: State, *, has_store: bool) -> None:
 
 def gist_of(state: State) -> str:
     checks = [(each.name, each.status) for each in state.last_check.checks] if state.last_check else []
-    return hashlib.sha256(repr((state.phase, state.episodes[-1:], checks)).encode()).hexdigest()
+    bundle = read_line(STATE / "pulled.json")
+    return hashlib.sha256(repr((state.phase, state.episodes[-1:], checks, bundle)).encode()).hexdigest()
 
 
 def _is_unpublished(state: State) -> bool:

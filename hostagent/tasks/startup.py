@@ -74,12 +74,14 @@ def bundle(call: Call, source: ConfigFlags, variables: VariableFlags, flags: Bun
     if key is None and any(step["params"].get("signers") for step in role_steps(config.steps)):
         warn("this bundle is not signed, so hosts that have signers will refuse it. Give --sign KEY.")
     with tempfile.TemporaryFile() as file:
-        checksum = script.write_bundle(config, variables.groups(), variables.var, key, file)
+        written = script.write_bundle(config, variables.groups(), variables.var, key, file)
         size = file.tell()
         if not call.dry:
             file.seek(0)
             write_output(flags.out, file)
-    done = "Would write" if call.dry else "Wrote"
-    call.terminal_beside(flags.out).say(f"{done} {flags.out}: {size:,} bytes, sha256 {checksum}")
-    call.answer(path=flags.out, bytes=size, sha256=checksum)
+    if written.is_signed_by_a_stranger:
+        warn(f"{flags.sign} is not among the `signers`, so hosts that have those will refuse this bundle.")
+    done = f"{'Would write' if call.dry else 'Wrote'} {flags.out}: {size:,} bytes, sha256 {written.sha256}"
+    call.terminal_beside(flags.out).say(f"{done}, bundle {written.bundle[:12]}")
+    call.answer(path=flags.out, bytes=size, sha256=written.sha256, bundle=written.bundle)
     return FINE

@@ -92,3 +92,12 @@ def test_a_users_role_may_have_any_name(write, tmp_path):
     steps = '[[step]]\nrole = "health"\n[[step]]\nrole = "user"\nname = "bot"\n'
     write(steps, {"roles/health.py": role, "roles/_support.py": "HELPER = 1\n"})
     shellcheck(cli.hostagent("startup-script", "--cloud", "gce", cwd=tmp_path).stdout)
+
+
+def test_a_bundle_warns_of_a_key_that_is_not_among_its_signers(write, tmp_path):
+    for name in "ours", "other":
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True)
+    write('[[step]]\nrole = "bootstrap"\nsigners = "ours.pub"\n')
+    for key, is_warned in ("ours", False), ("other", True):
+        said = cli.hostagent("bundle", "--out", "b.zip", "--sign", key, cwd=tmp_path).stderr
+        assert ("not among the `signers`" in said) == is_warned

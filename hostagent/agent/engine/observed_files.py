@@ -36,6 +36,7 @@ class ObservedFiles(Files):
 
     def set_attributes(self, path: str, **attributes: Any) -> None:
         self._ledger.read_as_text.add(path)  # a file with several names is written again, edits and all
+        self._ledger.before_write(path)
         super().set_attributes(path, **attributes)
 
     def link(self, path: str, target: str) -> None:

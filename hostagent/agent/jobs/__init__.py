@@ -97,7 +97,7 @@ class Facts(Job):
 
 @dataclass
 class Status(Job):
-    answers = ("last_run", "applied", "behind", "benchmark", "standing", "health", "workers")
+    answers = ("last_run", "applied", "behind", "benchmark", "standing", "health", "workers", "bundle")
 
 
 class Load(IntEnum):

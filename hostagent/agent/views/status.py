@@ -63,6 +63,9 @@ def show_status(terminal: Terminal, outcome: HostOutcome) -> None:
     for name, record in (outcome.answers.get("applied") or {}).items():
         since = f"since {record['since']}" if record["since"] else "in part"
         terminal.say(f"Has {configuration({'config': {'name': name, **record}})} {since}")
+    if bundle := outcome.answers.get("bundle"):
+        trial = f", on trial: {bundle['trial'].replace('_', ' ')}" if bundle["trial"] else ""
+        terminal.say(f"Runs the bundle {bundle['id'][:12]}{trial}")
     if health := outcome.answers.get("health"):
         verdict, phase = health["verdict"], str(health.get("phase", "")).replace("_", " ")
         terminal.say(f"Health: {verdict}, checked {health['checked']}", STATUS_COLOURS[verdict])

@@ -12,17 +12,21 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from hostagent.agent import recipe
-from hostagent.agent.engine.templates import render
+from hostagent.agent.engine.step_ids import is_built_in, role_steps
+from hostagent.agent.engine.templates import holds_template, render
 from hostagent.base import store
 from hostagent.base.errors import Failure
+from hostagent.base.paths import bundled_name
 from hostagent.boot import outcome, signatures
 from hostagent.cloud import Cloud, object_store
 from hostagent.controller.config.load import Config
 from hostagent.system.commands import PATH
+from hostagent.system.signers import allowed_signers, is_key
 
 from . import carried, launcher, packing
 from .archive import Bundle
@@ -50,18 +54,51 @@ def checksum(bundle: Bundle) -> str:
         return store.checksum_of(file)
 
 
+@dataclass(frozen=True)
+class Written:
+    # What `status` and `fleet` call it.
+    bundle: str
+    sha256: str
+    is_signed_by_a_stranger: bool
+
+
 def write_bundle(
     config: Config, groups: Sequence[str], assignments: Sequence[str], key: str | None, output: IO[bytes]
-) -> str:
-    """Gives the SHA-256 of what it wrote."""
+) -> Written:
     if key is not None and not shutil.which("ssh-keygen"):
         raise Failure("--sign needs ssh-keygen.", "Install OpenSSH's client.")
-    with recipe_bundle(*config.recipe(groups, assignments, for_unlisted=bool(groups))) as bundle:
+    written, files = config.recipe(groups, assignments, for_unlisted=bool(groups))
+    with recipe_bundle(written, files) as bundle:
         label = {"schema": signatures.SCHEMA, "commit": config.origin().get("commit")}
         if key is not None:
             label = _signed_label(checksum(bundle), label, key)
         bundle.write(output, _encoded(label) if key or label["commit"] else b"")
-    return store.checksum_of(output)
+    signers = _signers_in(written, files) if key else ""
+    is_a_strangers = bool(signers) and not _is_by_one_of(signers, str(label["signature"]))
+    return Written(bundle.digest, store.checksum_of(output), is_a_strangers)
+
+
+def _signers_in(written: Mapping[str, Any], files: Mapping[str, Path]) -> str:
+    """Of all `bootstrap` steps. Empty if only a host can tell, as with a template."""
+    sources = []
+    for step in role_steps(written["steps"]):
+        given = step["params"].get("signers", ()) if is_built_in(step, "bootstrap") else ()
+        if holds_template(given):
+            return ""
+        for signer in [given] if isinstance(given, str) else given:
+            if is_key(signer):
+                sources.append(signer)
+            elif path := files.get(bundled_name(step["folder"], signer)):
+                sources.append(str(path))
+    return allowed_signers(sources)
+
+
+def _is_by_one_of(signers: str, signature: str) -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "signers").write_text(signers)
+        Path(folder, "signature").write_text(signature)
+        command = ["ssh-keygen", "-Y", "find-principals", "-f", "signers", "-s", "signature"]
+        return not subprocess.run(command, cwd=folder, capture_output=True).returncode
 
 
 def _signed_label(checksum: str, label: Mapping[str, Any], key: str) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from hostagent.store import budget, open_store, rollout
+from hostagent.store import budget, open_store, records, rollout
 from hostagent.testing import step
 from kit import cli, releases
 from kit.buildbot_master import eventually
@@ -29,8 +29,9 @@ def host(request, cloud):
 def publish(cloud, write, tmp_path):
     def publish(text, *flags, **options):
         write(text)
-        cli.hostagent("bundle", "--out", "b.zip", *flags, cwd=tmp_path, **options)
+        said = cli.hostagent("bundle", "--out", "b.zip", "--json", *flags, cwd=tmp_path, **options).json
         cloud.files["b.zip"] = (tmp_path / "b.zip").read_bytes()
+        return said["bundle"]
 
     return publish
 
@@ -56,10 +57,12 @@ def test_a_host_with_no_store_goes_back_loses_no_job_and_does_not_try_again(host
 
     runner = install_runners(host, "gitlab")
     host.provision(config("good"))
-    host.sh("echo mine > /srv/theirs; chmod 640 /srv/theirs")
+    host.sh("echo mine > /srv/theirs; chmod 640 /srv/theirs; install -m 640 /dev/null /srv/mode")
 
     added = step("file", path=DROP_IN, content="[Service]\nNice=5\n") + step("file", path="/srv/added", content="")
     added += step("line", path="/srv/theirs", line="bad") + step("command", run="touch /srv/made", creates="/srv/made")
+    added += step("file", path="/srv/mode", mode="0666", owner="nobody")
+    added += step("file", path="/etc/note", content="worse", mode="0600")
     publish(config("bad", added + step("check", exists="/nowhere")))
     begin_job(host, "gitlab")
     host.sh(f"{PULL}; touch /jobs/gitlab/go")
@@ -68,6 +71,7 @@ def test_a_host_with_no_store_goes_back_loses_no_job_and_does_not_try_again(host
     assert host.last_run["warning"].endswith("Not undone: run `touch /srv/made` because /srv/made does not exist.")
     assert host.sh("cat /jobs/gitlab/log").split() == ["started", "finished", "started"]
     assert host.sh(f"test ! -e {DROP_IN} -a ! -e /srv/added; stat -c %a /srv/theirs; cat /srv/theirs") == "640\nmine"
+    assert host.sh("stat -c %a%U /srv/mode /etc/note").split() == ["640root", "644root"]
     before = runs(host)
     host.sh(PULL)
     assert runs(host) == before + 1
@@ -79,8 +83,14 @@ def test_a_host_with_no_store_goes_back_loses_no_job_and_does_not_try_again(host
     assert host.ask("status").host["health"]["phase"] == "in_service"
 
     publish(config("killer", soak=15))
-    host.sh(f"{PULL}; grep killer /etc/note; systemctl kill --signal=KILL gitlab")  # systemd starts it again at once
+    host.sh(
+        f"{PULL}; hostagent status | grep soaking; systemctl kill --signal=KILL gitlab"
+    )  # systemd starts it again at once
     is_back("gitlab: it died (signal)")
+
+    publish(config("stranded", soak=0).replace("b.zip", "typo.zip"))
+    host.sh(PULL)
+    is_back("gives no bundle")
 
     publish(config("better", soak=1))
     host.sh("touch /mirror-is-down")
@@ -226,8 +236,11 @@ def test_a_host_that_is_powered_off_in_its_turn_has_failed_unless_it_was_drained
         monkeypatch.setenv(name, value)
     store = open_store("gs://bots/ci")
     host.provision(config("good"))
-    publish(config("new"))
-    host.sh(f"{PULL}; {before}; systemd-run --on-active=1 --timer-property=AccuracySec=1s systemctl poweroff")
+    new = publish(config("new"))
+    host.sh(f"{PULL}; systemctl start hostagent-health")
+    assert host.ask("status").host["bundle"] == {"id": new, "trial": "soaking"}
+    eventually(lambda: json.loads(store.read(records.HOSTS.key(host.name)).data)["bundle"] == new)
+    host.sh(f"{before}; systemd-run --on-active=1 --timer-property=AccuracySec=1s systemctl poweroff")
     eventually(lambda: [turn.until for turn in rollout.load(store).all[0].turns] == [0])
     rollout.update(store, lambda found, now: found.all[0].fail_the_lost(now, 1))
     assert len(rollout.summary(store)["failed"]) == failed and not budget.load(store).out
