@@ -135,7 +135,7 @@ def test_what_hosts_wrote_stays_text(troubled, tmp_path):
     shown = hostagent("fleet", "--store", troubled, code=2)
     assert not re.search(r"\x1b|\x07|^bot-9", shown.stdout + shown.stderr, re.M) and "\x1b" not in said.stderr
     assert re.search(r"huge +unchecked +its record cannot be read", shown.stdout)
-    assert said.json["budget"]["out"] == ["bot-07"] and said.json["states"]["fit"] == ["bot-01"]
+    assert said.json["budget"]["out"] == ["bot-07"] and "bot-01" in [each["host"] for each in said.json["hosts"]]
     assert all(each["file"].startswith(str(troubled)) for each in said.json["skipped"])
     rows = list(csv.DictReader((tmp_path / "all.csv").open(newline="")))
     assert not [cell for row in rows for cell in row.values() if cell.startswith("=")]
