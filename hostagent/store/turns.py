@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hostagent.base.word import Word
 
-from . import budget, rollout
+from . import budget, records, rollout
 from .budget import Purpose
 from .fleet import Fleet
 from .waves import Result, Rollout, Rollouts
@@ -88,7 +88,10 @@ class Turns:
 
     def report(self, result: Result, reason: str = "") -> None:
         """It ends the turn, and leaves the slot."""
-        self._update(lambda own, _: own.hear(self.fleet.owner, result, reason[:_LONGEST_REASON], self.pace.max_fail))
+        max_fail = self.pace.max_fail
+        if result is Result.FAILED and records.HOSTS.written(self.fleet.store).keys() == {self.fleet.host}:
+            max_fail = 0  # no second host would ever fail, so nobody would hear of it
+        self._update(lambda own, _: own.hear(self.fleet.owner, result, reason[:_LONGEST_REASON], max_fail))
 
     def tell_of_a_halt(self, tell: Callable[[str], None]) -> None:
         """Unless another host has, or is about to."""

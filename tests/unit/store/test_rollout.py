@@ -12,7 +12,7 @@ from hostagent.store.budget import Owner, Purpose
 from hostagent.store.turns import Answer, Pace, Turns
 from hostagent.store.waves import NEVER_CAME_BACK, Result, Rollout, Rollouts, State
 from kit import cli
-from kit.stores import member
+from kit.stores import member, standing
 
 A, B, C = (Owner(name, "machine") for name in "abc")
 
@@ -169,6 +169,17 @@ def test_a_rollout_halts_when_its_lost_hosts_have_all_of_the_budget(tmp_path, ho
     told = []
     waiting.tell_of_a_halt(told.append)
     assert ["fleet --release" in text for text in told] == [True] * (answer is Answer.HALTED)
+
+
+@pytest.mark.parametrize(("names", "state"), [("a", "halted"), ("ab", "running")])
+def test_a_bad_bundle_halts_at_once_in_a_fleet_of_one(tmp_path, names, state):
+    (tmp_path / "store").mkdir()
+    first, *_ = fleet = [member(tmp_path / "store", name, tmp_path) for name in names]
+    for host in fleet:
+        host.publish(standing())
+    turns = Turns(first, "bad", "source", Pace(1, 1))
+    turns.announce(), turns.ask(), turns.report(Result.FAILED, "why")
+    assert rollout.summary(first.store)["state"] == state
 
 
 def test_rollouts_format_1_and_damage_to_it(tmp_path):
