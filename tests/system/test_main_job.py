@@ -45,7 +45,7 @@ def test_the_readmes_command_as_a_user_with_sudo(boot):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_hostagent_does_the_main_job(boot, tmp_path, source):
     """The wheel's host is like a container: no systemd, and no right to mount."""
     host = boot(systemd=source == "git")

@@ -91,7 +91,9 @@ def test_a_pulling_host_refuses_what_is_unsigned_altered_or_older_and_follows_a_
         assert pulled(make("unsigned", None, pull())) == ("unsigned", None)
 
 
-@pytest.mark.parametrize(("name", "url"), [("gce", URL), ("ec2", "s3://bots/b.zip")])
+@pytest.mark.parametrize(
+    ("name", "url"), [("gce", URL), pytest.param("ec2", "s3://bots/b.zip", marks=pytest.mark.slow)]
+)
 def test_one_startup_script_runs_each_newer_signed_bundle_and_no_other(request, cloud, keys, make, name, url):
     def script_for(signers):
         flags = "--cloud", name, "--bundle-url", url, "--signers", signers

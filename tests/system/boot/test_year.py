@@ -40,8 +40,8 @@ def test_damaged_bytecode_does_not_stop_later_boots(host):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("days", [10, pytest.param(30, marks=pytest.mark.slow)])
-def test_a_year_of_boots_does_not_fill_the_disk(host, days, record_property):
+@pytest.mark.slow
+def test_a_year_of_boots_does_not_fill_the_disk(host, record_property):
     """Each run replaces a file and prints 100 kB, and each month brings a new bundle."""
     config = step("bootstrap") + step("capture", var="today", run="cat /proc/sys/kernel/random/uuid")
     config += step("file", id="daily", path="/etc/daily", content="{{ vars.today * 1000 }}")
@@ -52,9 +52,8 @@ def test_a_year_of_boots_does_not_fill_the_disk(host, days, record_property):
     used = []
     for month in range(12):
         host.provision(host.config(config, {"month": str(month)}))
-        host.sh(f"for day in {{1..{days}}}; do {BOOT}; done")
+        host.sh(f"for day in {{1..30}}; do {BOOT}; done")
         used.append([int(figure) for figure in host.sh(USED).split()])
     record_property("KiB and files, by month", used)
-    assert host.last_run["journal"].endswith(f"{12 * (days + 1):08}.jsonl")
-    growth = 0.02 * days / 30  # the same for each boot, however many a month has
-    assert all(end <= middle * (1 + growth) for middle, end in zip(used[5], used[-1], strict=True))
+    assert host.last_run["journal"].endswith(f"{12 * 31:08}.jsonl")
+    assert all(end <= middle * 1.02 for middle, end in zip(used[5], used[-1], strict=True))

@@ -15,7 +15,11 @@ GATE = gate_step(gate=["slurm"])
 
 
 @pytest.fixture(
-    scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("bookworm", "trixie")]
+    scope="module",
+    params=[
+        pytest.param("bookworm", marks=pytest.mark.xdist_group("bookworm")),
+        pytest.param("trixie", marks=[pytest.mark.xdist_group("trixie"), pytest.mark.slow]),
+    ],
 )
 def cluster(request):
     with booting(request.config) as boot:

@@ -24,7 +24,9 @@ touch "$TENSORFLOW_API_PATH/mine" /var/lib/buildbot/workers/b/mine
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("release", "name"), [("bookworm", "ml-opt-dev-1"), ("trixie", "ml-opt-rel-1")])
+@pytest.mark.parametrize(
+    ("release", "name"), [("bookworm", "ml-opt-dev-1"), pytest.param("trixie", "ml-opt-rel-1", marks=pytest.mark.slow)]
+)
 def test_a_blank_debian_becomes_a_bot_and_is_one_again_after_a_reboot(request, cloud, tmp_path, release, name):
     cloud.serve("password", "the password\n")
     cloud.serve("requirements.txt", cloud.serve("tensorflow-2.0-py3-none-any.whl", zip_of(_WHEEL)))

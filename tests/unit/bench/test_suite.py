@@ -7,6 +7,7 @@ from hostagent.base.registry import use_extensions
 from hostagent.bench.measurement import Measurement, measurements_in
 from hostagent.bench.request import Request
 from hostagent.bench.suite import passed, run_suite
+from hostagent.bench.watch import Watch
 from kit.cli import ROOT
 
 
@@ -54,7 +55,8 @@ def test_a_probe_that_misspells_better_is_refused_before_anything_is_measured(wr
         measure(write, "yield self.measured([1])\n  better = 'less'")
 
 
-def test_a_floor_holds_for_each_setting(write):
+def test_a_floor_holds_for_each_setting(write, mocker):
+    mocker.patch.object(Watch, "disturbances", return_value=[])  # by other tests
     document = measure(write, "yield self.measured([900], 'a', bits=16); yield self.measured([5], 'a', bits=32)")
     request = Request("/d", 1 << 30, "auto", "auto", [], 1, {"mine": 600}, ["mine"])
     assert [each.split(" reached")[0] for each in request.complaints(document)] == ["mine on a, bits 32"]
