@@ -20,10 +20,10 @@ class Gemm(gpu.GpuProbe):
 
         random = numpy.random.default_rng(0)
         # Drawing the numbers takes seconds, so the second factor is the first with its rows reversed.
-        self._factor = random.standard_normal((_SIDE, _SIDE), "float32").astype("float16")
+        self._factor: Any = random.standard_normal((_SIDE, _SIDE), "float32").astype("float16")
         # Freivalds' test: the product's effect on a vector is cheap to work out on the CPU.
         self._vector = random.choice(numpy.array([-1, 1], "float32"), _SIDE)
-        exact = self._factor.astype("float32")
+        exact: Any = self._factor.astype("float32")
         self._expected = exact @ (exact @ self._vector)[::-1]
 
     def measure_one(self, subject: str) -> Iterator[Measurement]:
