@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from hostagent.base import registry
+from hostagent.bench.exclusive import machine_to_itself
 from hostagent.testing import _command
 from tests import warm
 
@@ -26,6 +27,11 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: takes minutes and is in no group, so it starts first")
+    if config.getoption("numprocesses", None):
+        # On a host that has the service, the tests' benchmarks would wait for each other. A holder's children do not.
+        held = contextlib.ExitStack()
+        config.add_cleanup(held.close)
+        held.enter_context(machine_to_itself(print))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -65,9 +65,7 @@ def test_an_interrupted_sweep_keeps_its_results_and_resumes(tmp_path, number):
     ]
     flags += ["--block-size", "1M", "--repeats", "1", "--seconds"]
     process = cli.start("sweep", *flags, "0.01,2")
-    # On a host that has the service, the tests' benchmarks take turns.
-    progress = (line for line in process.stderr if not line.startswith("Waiting for another benchmark"))
-    assert next(progress).startswith("1 of 2 cases")
+    assert process.stderr.readline().startswith("1 of 2 cases")
     process.send_signal(number)
     assert cli.finish(process).code != 0
     (kept,) = json.loads(out.read_text())["results"]
