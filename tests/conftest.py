@@ -27,11 +27,6 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "long: takes minutes and is in no group, so it starts first")
-    if config.getoption("numprocesses", None):
-        # On a host that has the service, the tests' benchmarks would wait for each other. A holder's children do not.
-        held = contextlib.ExitStack()
-        config.add_cleanup(held.close)
-        held.enter_context(machine_to_itself(print))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -70,6 +65,13 @@ def nothing_left_from_other_tests(monkeypatch):
     monkeypatch.setattr("hostagent.cloud._made", {})
     monkeypatch.setattr("hostagent.cloud._described", [])
     monkeypatch.setattr(registry, "_roots", registry._roots[-1:])
+
+
+@pytest.fixture
+def no_other_benchmark():
+    """On a host that has the service, a benchmark waits its turn and says so, unless its ancestor has the lock."""
+    with machine_to_itself(print):
+        yield
 
 
 @pytest.fixture

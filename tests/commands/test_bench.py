@@ -35,6 +35,7 @@ def test_the_default_cases_give_a_whole_result_file(tmp_path):
         assert 0 < result["latency_us"]["p50"] <= result["latency_us"]["p99"]
 
 
+@pytest.mark.usefixtures("no_other_benchmark")
 def test_a_closed_pipe_loses_no_result(tmp_path):
     process = cli.start(
         "bench", "--size", "4M", "--seconds", "0.01", "--repeats", "1", "--target", "host", "--out", tmp_path / "r"

@@ -31,6 +31,7 @@ from kit.cli import hostagent
         ("bench --dir /nowhere", "cannot make a scratch file in /nowhere"),
     ],
 )
+@pytest.mark.usefixtures("no_other_benchmark")
 def test_bad_input_gives_one_message_and_one_json_document(tmp_path, arguments, said):
     run = hostagent(*arguments.split(), "--json", code=1, cwd=tmp_path)
     assert said in run.json["error"] and run.stderr == f"hostagent: {run.json['error']}\n"

@@ -46,6 +46,7 @@ def test_deepspeeds_logs_and_the_heat_map_and_nobody_elses_files(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.usefixtures("no_other_benchmark")
 def test_an_interrupted_sweep_keeps_its_results_and_resumes(tmp_path, number):
     out = tmp_path / "out.json"
     flags = [
