@@ -25,6 +25,9 @@ class Counters:
     unused: float = 0
     stolen: float = 0
     overheated: float = 0
+    # Summed over every CPU of the machine: all their time, and what processes had of it.
+    all_counted: float = 0
+    all_busy: float = 0
     over_quota: float = 0
     read: float = 0
     written: float = 0
@@ -64,22 +67,20 @@ class Machine:
         self._disks = {path.parent.name for path in Path("/sys/block").glob("*/device")}
 
     def read(self) -> Counters:
-        now, counted, unused, stolen = time.monotonic(), 0, 0, 0
-        for line in read_line("/proc/stat").splitlines():
-            if line.partition(" ")[0] in self._rows:
-                user, nice, system, idle, iowait, irq, softirq, steal = map(int, line.split()[1:9])
-                counted += user + nice + system + idle + iowait + irq + softirq + steal
-                unused += idle + iowait + irq + softirq + steal
-                stolen += steal
+        now, stat = time.monotonic(), read_line("/proc/stat").splitlines()
+        counted, busy, stolen = _times(stat, self._rows)
+        all_counted, all_busy, _ = _times(stat, {"cpu"})
         paging = numbers_in("/proc/vmstat")
         refaults = paging.get("workingset_refault_file", 0) + paging.get("pswpin", 0)
         disks = (line.split() for line in read_line("/proc/diskstats").splitlines())
         stall = re.search(r"total=(\d+)", read_line(self._pressure))
         return Counters(
             seconds=now,
-            counted=counted * TICK,
-            unused=unused * TICK,
-            stolen=stolen * TICK,
+            counted=counted,
+            unused=counted - busy,
+            stolen=stolen,
+            all_counted=all_counted,
+            all_busy=all_busy,
             overheated=sum(int(read_line(path) or 0) for path in self._heat) / 1e3,
             over_quota=sum(map(_throttled, self._quotas)),
             read=paging.get("pgpgin", 0) * 1024,
@@ -88,6 +89,18 @@ class Machine:
             memory_stall=int(stall[1]) / 1e6 if stall else 0,
             refaulted=refaults * PAGE,
         )
+
+
+def _times(stat: Sequence[str], rows: Collection[str]) -> tuple[float, float, float]:
+    """Summed over these rows of /proc/stat: all the time, what processes had, and what the hypervisor took."""
+    counted = busy = stolen = 0
+    for line in stat:
+        if line.partition(" ")[0] in rows:
+            user, nice, system, idle, iowait, irq, softirq, steal = map(int, line.split()[1:9])
+            counted += user + nice + system + idle + iowait + irq + softirq + steal
+            busy += user + nice + system
+            stolen += steal
+    return counted * TICK, busy * TICK, stolen * TICK
 
 
 def _throttled(path: Path) -> float:

@@ -1,6 +1,7 @@
 """Whether what the counters show has cost the run time. Nothing here reads a clock or a file.
 
-Other work counts only as far as the run had to wait for it. What the run does to itself is no disturbance.
+Other work counts as far as the run had to wait for it, or where it shares hardware that no counter shows.
+What the run does to itself is no disturbance.
 """
 
 import math
@@ -25,6 +26,8 @@ _BYTES_A_SECOND = 200 << 20
 _COMMIT_BYTES, _COMMIT_TIMES, _METADATA_SHARE = 64 << 10, 16, 0.1
 # With less memory, a process mostly stays in the CPU's cache.
 _LARGE_RUN, _LARGE_NEIGHBOUR = 32 << 20, 64 << 20
+# Other work that keeps this share of the machine busy, and more than the two threads of the core that a shield leaves.
+_CROWDED_SHARE, _CROWDED_CPUS = 0.25, 2.5
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,11 @@ class Observed:
     machine: Counters
     own: OwnUse
     others: Sequence[Other] = ()
+
+    @property
+    def kernel_cpu(self) -> float:
+        """The kernel's threads mostly serve the run's own I/O."""
+        return sum(each.cpu for each in self.others if each.is_kernel)
 
     def matters(self, lost: float, of: float = 0) -> bool:
         """The kernel counts each CPU's time in ticks, so a few of those are only rounding."""
@@ -53,15 +61,26 @@ class Observed:
 def judge(seen: Observed) -> list[Disturbance]:
     if not seen.machine.counted:  # not even a tick, or a sandbox that makes its counters up
         return []
-    rules = _cpu, _steal, _io, _bandwidth, _memory, _throttle
+    # Of two of a kind, the later one is told.
+    rules = _crowd, _cpu, _steal, _io, _bandwidth, _memory, _throttle
     return one_of_each_kind(found for rule in rules for found in rule(seen))
+
+
+def _crowd(seen: Observed) -> Iterator[Disturbance]:
+    """A busy chip runs slower, and a hypervisor may hide which CPUs share a core. No wait shows either."""
+    machine = seen.machine
+    foreign = machine.all_busy - seen.own.cpu - seen.kernel_cpu
+    is_crowded = foreign > max(_CROWDED_SHARE * machine.all_counted, _CROWDED_CPUS * machine.seconds)
+    if is_crowded and seen.matters(foreign) and seen.own.cpu > machine.seconds / 2:
+        detail = f"other work kept {foreign / machine.all_counted:.0%} of the machine's CPUs busy, which slows them all"
+        yield Disturbance(Kind.CPU, detail)
 
 
 def _cpu(seen: Observed) -> Iterator[Disturbance]:
     machine, own = seen.machine, seen.own
     capacity = len(seen.cpus) * machine.seconds
-    # Idle time is exact, where busy time is sampled. The kernel's threads mostly serve the run's own I/O.
-    taken = capacity - machine.unused - own.cpu - sum(each.cpu for each in seen.others if each.is_kernel)
+    # Idle time is exact, where busy time is sampled.
+    taken = capacity - machine.unused - own.cpu - seen.kernel_cpu
     if not seen.matters(taken):
         return
     # Threads that ended unseen are taken to have met the others as often as chance has it.

@@ -12,7 +12,7 @@ from hostagent.bench.disturbance import Disturbance
 from hostagent.bench.probes import noise
 from hostagent.bench.storage import sampling
 from hostagent.bench.suite import run_suite
-from hostagent.bench.watch import gpus
+from hostagent.bench.watch import gpus, machine
 from hostagent.bench.watch.machine import Counters
 from hostagent.bench.watch.rules import Observed, judge
 from hostagent.bench.watch.tasks import Other, OwnUse
@@ -29,8 +29,8 @@ def seen(cpus=1, cores=None, busy=None, others=(), **use):
     if "unseen" not in use:
         own = replace(own, seen_cpu=own.cpu, longest_awake=min(own.cpu + own.waited, 10))
     use.pop("unseen", None)
-    machine = Counters(seconds=10, counted=10 * cpus, unused=10 * cpus - (busy or own.cpu), **use)
-    return Observed(range(cpus), cores or cpus, machine, own, others)
+    counters = Counters(seconds=10, counted=10 * cpus, unused=10 * cpus - (busy or own.cpu), **use)
+    return Observed(range(cpus), cores or cpus, counters, own, others)
 
 
 READER = {"own_cpu": 1, "own_read": 9000 * MIB, "disks_busy": 10}
@@ -40,6 +40,12 @@ CASES = {
     "a neighbour that takes 1%": (seen(busy=10, own_waited=0.1), []),
     "a neighbour on another core": (seen(cpus=8, busy=20), []),
     "a neighbour on the SMT sibling": (seen(cpus=2, cores=1, busy=20), ["cpu"]),
+    "a crowd on the other cores": (seen(all_counted=160, all_busy=160), ["cpu"]),
+    "a few on the other cores": (seen(all_counted=160, all_busy=40), []),
+    "a crowd on the one core that is left": (seen(cpus=2, cores=1, all_counted=40, all_busy=30), []),
+    "a crowd while it sleeps": (seen(own_cpu=1, all_counted=160, all_busy=150), []),
+    "its own crowd": (seen(cpus=16, own_cpu=160, all_counted=160, all_busy=160), []),
+    "the kernel's crowd": (seen(all_counted=160, all_busy=90, others=[Other(9, "kworker", True, cpu=80)]), []),
     "one of fifteen threads waits": (seen(cpus=15, busy=150, own_cpu=148, own_waited=2), ["cpu"]),
     "more threads than CPUs": (seen(cpus=15, busy=150, own_cpu=149.5, own_waited=300), []),
     "and neighbours too": (seen(cpus=15, busy=150, own_cpu=100, own_waited=300), ["cpu"]),
@@ -72,8 +78,16 @@ def test_only_what_cost_the_run_time_is_a_disturbance(name):
     assert [each.kind for each in judge(observed)] == kinds
 
 
+def test_the_whole_machines_time_is_counted_whichever_cpus_are_watched(mocker):
+    stat = "cpu  700 10 90 150 20 5 5 20 0 0\ncpu0 400 0 50 30 10 0 0 10 0 0\ncpu1 300 10 40 120 10 5 5 10 0 0"
+    mocker.patch.object(machine, "read_line", lambda path: stat if path == "/proc/stat" else "")
+    read = machine.Machine([1], []).read()
+    assert (read.counted, read.unused, read.stolen) == pytest.approx((5, 1.5, 0.1))
+    assert (read.all_counted, read.all_busy) == pytest.approx((10, 8))
+
+
 def test_the_culprit_is_named():
-    assert judge(seen(busy=10, own_waited=3.1, others=[HOG])) == [
+    assert judge(seen(busy=10, own_waited=3.1, others=[HOG], all_counted=160, all_busy=160)) == [
         Disturbance("cpu", "stress (pid 412) took 31% of CPU 0")
     ]
 
