@@ -1,7 +1,7 @@
 """`quiet` beside hogs, and how well it tells a disturbed run: sudo ./run benchmark quiet --args "/nvme PART...".
 
 The parts are in `main`.
-`shield` shields CPUs of this machine for a moment, and `pyperf` runs `pyperf system tune` on it, and then `reset`.
+Most shield CPUs of this machine for a moment, and `pyperf` runs `pyperf system tune` on it, and then `reset`.
 """
 
 import ctypes
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stderr
@@ -31,7 +32,7 @@ from hostagent.system.gpus import find_gpus
 from . import quiet_loads
 from .timing import interleaved, ratio
 
-_ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 7, 16, 4
+_ROUNDS, _PYPERF_ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 25, 7, 16, 4
 _NOBODY, _PR_SET_DUMPABLE = 65534, 4
 _SMALL_GROUP, _ITS_MEMORY = Path("/sys/fs/cgroup/hostagent-benchmark"), "400M"
 _CPUS = sorted(os.sched_getaffinity(0))
@@ -122,38 +123,44 @@ class Rig:
             _SMALL_GROUP.rmdir()
 
 
-def shield(rig: Rig) -> None:
-    def shielded() -> float:
-        trial = rig.quiet("cpu", rig.root)
-        print(f"  {trial.seconds * 1e6:.0f} us, {trial.outcome}")
+def shield(rig: Rig, load: str) -> None:
+    flagged: Counter[str] = Counter()
+
+    def shielded(name: str, *flags: str) -> float:
+        trial = rig.quiet(load, rig.root, *flags)
+        assert trial.outcome["shielded"], "this machine cannot be shielded"
+        flagged[name] += bool(trial.kinds)
         return trial.seconds
 
-    def beside_hogs(tool: Callable[[], float]) -> float:
+    def beside_hogs(tool: Callable[..., float], *args: str) -> float:
         with rig.hogs("cpu", 1, _CPUS):
-            return tool()
+            return tool(*args)
 
-    tools = {
-        "idle": lambda: rig.bare("cpu"),
-        "idle, quiet": shielded,
-        "hogs": lambda: beside_hogs(lambda: rig.bare("cpu")),
-        "hogs, taskset": lambda: beside_hogs(lambda: rig.bare("cpu", "taskset", "-c", str(_CPUS[-1]))),
-        "hogs, quiet": lambda: beside_hogs(shielded),
+    tools: dict[str, Callable[[], float]] = {
+        "idle": partial(rig.bare, load),
+        "hogs": partial(beside_hogs, rig.bare, load),
+        "hogs, taskset": partial(beside_hogs, rig.bare, load, "taskset", "-c", str(_CPUS[-1])),
     }
+    for flags in [], ["--cpus", "1"]:
+        name = shlex.join(["hogs,", "quiet", *flags])
+        tools[name] = partial(beside_hogs, shielded, name, *flags)
     samples = interleaved(tools, _ROUNDS)
     for name, each in samples.items():
-        print(f"{name}: {ratio(each, samples['idle'])} times the idle machine's;", *(f"{it * 1e6:.0f}" for it in each))
+        verdicts = f", {flagged[name]} of {_ROUNDS} flagged" if name in flagged else ""
+        print(f"{load}, {name}: {ratio(each, samples['idle'])} times the idle machine's{verdicts}")
+        print(" ", *(f"{seconds * 1e6:.0f}" for seconds in each), "us")
 
 
 def pyperf(rig: Rig) -> None:
-    idle = [rig.bare("cpu") for _ in range(_ROUNDS)]
+    idle = [rig.bare("md5") for _ in range(_PYPERF_ROUNDS)]
     system, cpu = [sys.executable, "-m", "pyperf", "system"], str(_CPUS[-1])
     subprocess.run([*system, "tune", "--affinity", cpu])
     try:
         with rig.hogs("cpu", 1, _CPUS):
-            tuned = [rig.bare("cpu", "taskset", "-c", cpu) for _ in range(_ROUNDS)]
+            tuned = [rig.bare("md5", "taskset", "-c", cpu) for _ in range(_PYPERF_ROUNDS)]
     finally:
         subprocess.run([*system, "reset", "--affinity", cpu], capture_output=True)
-    print(f"hogs, pyperf system tune and taskset: {ratio(tuned, idle)} times the idle machine's")
+    print(f"md5, hogs, pyperf system tune and taskset: {ratio(tuned, idle)} times the idle machine's")
 
 
 def _calm(rig: Rig, load: str, runs: int, *flags: str, shielded_too: bool = True) -> float:
@@ -184,7 +191,9 @@ def _planted(
 
 def _beside_cpu_hogs(rig: Rig, load: str) -> None:
     on_its_cpu = [("cpu", share, _CPUS[-1:]) for share in (0.06, 0.1, 0.3, 1)]
-    _planted(rig, load, _calm(rig, load, _CALM_RUNS, "--cpus", "1"), "cpu", on_its_cpu, "--cpus", "1")
+    on_the_others = [("cpu", 1, _CPUS[: (len(_CPUS) - 1) // share]) for share in (1, 2, 4)]
+    usual = _calm(rig, load, _CALM_RUNS, "--cpus", "1")
+    _planted(rig, load, usual, "cpu", on_its_cpu + on_the_others, "--cpus", "1")
     _planted(rig, load, _calm(rig, load, _CALM_RUNS), "cpu", [("cpu", 1, _CPUS)])
 
 
@@ -220,10 +229,9 @@ def cost(rig: Rig) -> None:
 
 
 def main(place: str, *names: str) -> None:
-    parts: dict[str, Callable[[Rig], None]] = {
-        part.__name__: part for part in (shield, bandwidth, memory, gpu, cost, pyperf)
-    }
-    parts |= {load: partial(_beside_cpu_hogs, load=load) for load in ("cpu", "short_processes")}
+    parts: dict[str, Callable[[Rig], None]] = {part.__name__: part for part in (bandwidth, memory, gpu, cost, pyperf)}
+    parts |= {f"shield_{load}": partial(shield, load=load) for load in ("md5", "cpu")}
+    parts |= {load: partial(_beside_cpu_hogs, load=load) for load in ("md5", "cpu", "short_processes")}
     parts |= {load: partial(_beside_disk_hogs, load=load) for load in ("disk", "small_commits")}
     with ExitStack() as stack:
         rig = Rig(Path(stack.enter_context(tempfile.TemporaryDirectory(dir=place))), stack)

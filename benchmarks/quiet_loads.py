@@ -1,6 +1,7 @@
 """The commands that quiet.py times, and the hogs that it plants: `time KIND FOLDER`, or `hog KIND FOLDER AMOUNT`."""
 
 import ctypes
+import hashlib
 import mmap
 import os
 import random
@@ -17,6 +18,12 @@ Load = Callable[[], object]
 
 def cpu(folder: str) -> Load:
     return lambda: sum(range(50_000))
+
+
+def md5(folder: str) -> Load:
+    """Each step waits for the last. So it minds another guest on its core less than Python's loop does."""
+    block = bytes(256 << 10)
+    return lambda: hashlib.md5(block).digest()
 
 
 def short_processes(folder: str) -> Load:
