@@ -191,7 +191,7 @@ def _planted(
 
 def _beside_cpu_hogs(rig: Rig, load: str) -> None:
     on_its_cpu = [("cpu", share, _CPUS[-1:]) for share in (0.06, 0.1, 0.3, 1)]
-    on_the_others = [("cpu", 1, _CPUS[: (len(_CPUS) - 1) // share]) for share in (1, 2, 4)]
+    on_the_others = [("cpu", 1, _CPUS[: (len(_CPUS) - 1) // share]) for share in (1, 2, 4) if share < len(_CPUS)]
     usual = _calm(rig, load, _CALM_RUNS, "--cpus", "1")
     _planted(rig, load, usual, "cpu", on_its_cpu + on_the_others, "--cpus", "1")
     _planted(rig, load, _calm(rig, load, _CALM_RUNS), "cpu", [("cpu", 1, _CPUS)])
