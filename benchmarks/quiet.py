@@ -1,7 +1,8 @@
 """`quiet` beside hogs, and how well it tells a disturbed run: sudo ./run benchmark quiet --args "/nvme PART...".
 
 The parts are in `main`.
-Most shield CPUs of this machine for a moment, and `pyperf` runs `pyperf system tune` on it, and then `reset`.
+The `shield_` parts shield CPUs of this machine for a moment.
+`pyperf` runs `pyperf system tune` on it, and then `reset`.
 """
 
 import ctypes
@@ -32,7 +33,7 @@ from hostagent.system.gpus import find_gpus
 from . import quiet_loads
 from .timing import interleaved, ratio
 
-_ROUNDS, _PYPERF_ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 25, 7, 16, 4
+_ROUNDS, _PYPERF_ROUNDS, _CALM_RUNS, _RUNS_WITH_A_HOG = 25, 7, 48, 4
 _NOBODY, _PR_SET_DUMPABLE = 65534, 4
 _SMALL_GROUP, _ITS_MEMORY = Path("/sys/fs/cgroup/hostagent-benchmark"), "400M"
 _CPUS = sorted(os.sched_getaffinity(0))
@@ -163,12 +164,11 @@ def pyperf(rig: Rig) -> None:
     print(f"md5, hogs, pyperf system tune and taskset: {ratio(tuned, idle)} times the idle machine's")
 
 
-def _calm(rig: Rig, load: str, runs: int, *flags: str, shielded_too: bool = True) -> float:
-    """Gives the median of the runs that had no root, as those beside a hog have not."""
+def _calm(rig: Rig, load: str, runs: int, *flags: str) -> float:
+    """Gives the usual time. These runs have no root, and so no shield, like those beside a hog."""
     rig.quiet(load, rig.user, *flags)
     trials = [rig.quiet(load, rig.user, *flags) for _ in range(runs)]
     usual = statistics.median(each.seconds for each in trials)
-    trials += [rig.quiet(load, rig.root, *flags) for _ in range(runs // 4 * shielded_too)]
     flagged = [each for each in trials if each.kinds]
     slow = sum(each.seconds > 1.05 * usual for each in trials)
     print(f"{load}, nothing planted: {len(flagged)} of {len(trials)} flagged; {slow} over 5% slower")
@@ -211,7 +211,7 @@ def bandwidth(rig: Rig) -> None:
 def memory(rig: Rig) -> None:
     rig.make(quiet_loads.CACHED_BYTES, "cached")
     with rig.short_of_memory():
-        usual = _calm(rig, "memory", _CALM_RUNS, shielded_too=False)
+        usual = _calm(rig, "memory", _CALM_RUNS)
         _planted(rig, "memory", usual, "memory", [("holder", mib, _CPUS[:1]) for mib in (190, 220, 300)])
 
 
