@@ -23,6 +23,7 @@ _LEAST_SHARE_OF_DISK, _LEAST_BYTES = 0.01, 1 << 20
 # A modest disk's speed, to turn bytes into the time that they may have taken.
 _BYTES_A_SECOND = 200 << 20
 # The file system's own writes, which no process is charged for: a journal's commit at most for each call.
+# A 4 KiB append with a flush costs about 24 KiB of them on ext4, and 62 KiB on btrfs.
 _COMMIT_BYTES, _COMMIT_TIMES, _METADATA_SHARE = 64 << 10, 16, 0.1
 # With less memory, a process mostly stays in the CPU's cache.
 _LARGE_RUN, _LARGE_NEIGHBOUR = 32 << 20, 64 << 20
