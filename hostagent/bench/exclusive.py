@@ -10,7 +10,9 @@ from hostagent.system.lock import is_held_by_an_ancestor, wait_for_lock
 
 @contextlib.contextmanager
 def machine_to_itself(tell: Callable[[str], None]) -> Iterator[None]:
-    """On a host that has the service, any user can lock its results folder."""
+    """On a provisioned host, any user can lock the results folder."""
+    with contextlib.suppress(OSError):  # only root can make it, and only on such a host
+        RESULTS.mkdir(exist_ok=True)
     if not os.access(RESULTS, os.R_OK) or is_held_by_an_ancestor(RESULTS):  # `quiet` may have started this one
         yield
         return

@@ -36,7 +36,7 @@ class Busy(Failure):
 def measure(settings: Settings, tell: Callable[[str], None], memory: dict[str, Any]) -> list[Document]:
     """One run, or two if the first misses a floor. Oldest first. `memory` gains what the links had under load."""
     if can_save := os.access(STATE, os.W_OK):
-        RESULTS.mkdir(exist_ok=True)  # it is also the lock that `quiet` waits on
+        RESULTS.mkdir(exist_ok=True)  # a suite that fails to start has not made it
     runs = [_run_once(settings, tell, memory)]
     if any(each.code == Code.UNCONFIRMED for each in floors.judge(measurements_in(runs[0]), [], settings.limits)):
         runs.append(_run_once(settings, tell, memory))

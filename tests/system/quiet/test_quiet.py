@@ -81,6 +81,18 @@ def test_by_hand_it_waits_for_the_job_pauses_timers_and_puts_all_back_after_a_ki
     assert "aborted" not in host.sh("cat /jobs/gitlab/log")
 
 
+def test_it_keeps_hostagents_own_benchmarks_waiting_on_a_host_that_has_never_measured(host):
+    results = "/var/lib/hostagent/results"
+    host.sh(f"rm -rf {results}")
+    in_the_background(host, f"hostagent quiet --run {LASTING}")
+    host.wait_until("test -e /tmp/began")
+    is_locked = host.holds(f"test -d {results} && ! flock -n {results} true")
+    host.sh("touch /tmp/end")
+    host.wait_until(IS_BACK)
+    assert is_locked
+    host.wait_until(f"flock -n {results} true")
+
+
 def test_a_signal_reaches_the_command(host):
     in_the_background(host, f"hostagent quiet --out /tmp/out --run {LASTING}")
     host.wait_until("test -e /tmp/began")
